@@ -1,0 +1,3 @@
+from rayherd.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,64 @@
+"""The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
+
+from rayherd.api.draft import Draft, KeyPath
+from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
+from rayherd.api.hooks import API_VERSION, hookimpl
+from rayherd.api.installer import Installer, Job
+from rayherd.api.plugin import Context
+from rayherd.api.provider import Provider
+from rayherd.api.ssh import SSH_FAILED, Ssh
+from rayherd.model.events import Event, Problem, Severity
+from rayherd.model.install import (
+    Assignment,
+    Failure,
+    Fault,
+    HostFacts,
+    Outcome,
+    Stamp,
+    Step,
+    is_loopback,
+    routable_address,
+)
+from rayherd.model.machines import Host, Instance, LaunchRequest, Offer
+from rayherd.model.spec import Auth, ClusterSpec, Environment, Hook, Mount, NodeType, Secret
+
+__all__ = [
+    "API_VERSION",
+    "SSH_FAILED",
+    "Assignment",
+    "Auth",
+    "ClusterSpec",
+    "Context",
+    "Draft",
+    "Environment",
+    "Event",
+    "Failure",
+    "Fault",
+    "Hook",
+    "Host",
+    "HostFacts",
+    "Installer",
+    "Instance",
+    "Job",
+    "KeyPath",
+    "LaunchRequest",
+    "Misconfigured",
+    "Mount",
+    "NoCapacity",
+    "NodeType",
+    "Offer",
+    "Outcome",
+    "Problem",
+    "Provider",
+    "ProviderError",
+    "Secret",
+    "Severity",
+    "Ssh",
+    "Stamp",
+    "Step",
+    "Throttled",
+    "Unavailable",
+    "hookimpl",
+    "is_loopback",
+    "routable_address",
+]

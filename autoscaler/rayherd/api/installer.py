@@ -1,0 +1,83 @@
+"""The base class of installers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from rayherd.api.plugin import Plugin
+from rayherd.model.install import Assignment, Outcome, Stamp
+from rayherd.model.machines import Host, Instance
+
+
+class Job(Protocol):
+    """What `Installer.apply` knows of the job that runs it. Its methods are thread-safe."""
+
+    #: Private, and removed when the job has ended.
+    @property
+    def directory(self) -> Path: ...
+
+    @property
+    def head(self) -> Host | None: ...
+
+    #: The value of RAY_HEAD_IP; empty in the head's own job if the head has to be asked.
+    @property
+    def head_address(self) -> str: ...
+
+    #: Ray's auth token; empty when auth is disabled.
+    @property
+    def token(self) -> str: ...
+
+    @property
+    def cancelled(self) -> bool:
+        """Once true, `apply` should end its work on the hosts and return."""
+
+    def log_path(self, host: str) -> Path:
+        """Where the host's log belongs."""
+
+    def wait_for_head(self) -> bool:
+        """Block while the head is being started, and tell whether workers can now join it."""
+
+    def progress(self, instance_id: str, activity: str) -> None:
+        """Say what a host is doing now."""
+
+    def report(self, outcome: Outcome) -> None:
+        """Give a host's result, as soon as it is known."""
+
+
+class Installer(Plugin, ABC):
+    """Turns machines into Ray nodes, and back. Only `apply` changes what a host runs."""
+
+    #: False if nodes start Ray themselves; `apply` and `inspect` are then never called.
+    manages_hosts: ClassVar[bool] = True
+
+    @abstractmethod
+    def fingerprints(self, node_type: str) -> Stamp:
+        """What a host of this type should have. Called in the pass, so it must be cheap."""
+
+    @abstractmethod
+    def apply(self, assignments: Sequence[Assignment], job: Job) -> None:
+        """Do each assignment and report it. Blocks, in a job. No host may hold up another."""
+
+    def inspect(self, instances: Sequence[Instance], head: Host | None) -> Iterator[Outcome]:
+        """Look at hosts, side by side, and yield each one's facts or failure as it arrives."""
+        return iter(())
+
+    def read_token(self, head: Instance) -> str | None:
+        """The auth token that the head holds, for a controller that lacks it."""
+        return None
+
+    def closed_ports(
+        self, source: Host, targets: Sequence[tuple[str, int]]
+    ) -> set[tuple[str, int]]:
+        """Those of `targets` to which `source` was seen unable to connect."""
+        return set()
+
+    def lease(self, head: Host, holder: str, seconds: float, force: bool = False) -> str | None:
+        """Take the right to change the cluster, or with 0 seconds give it up.
+
+        Return the other controller that has it, if there is one.
+        """
+        return None

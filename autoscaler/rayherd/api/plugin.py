@@ -1,0 +1,61 @@
+"""What providers and installers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rayherd.api.draft import Draft
+from rayherd.model.spec import ClusterSpec
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a plugin is built with."""
+
+    spec: ClusterSpec
+    #: A private folder for the plugin's files, perhaps not yet made. It is lost with the state.
+    directory: Path
+    #: JSON values by key, stored as they are set and shared with this cluster's other
+    #: processes. It is lost with the state. Keep secrets out of it.
+    storage: MutableMapping[str, Any] = field(default_factory=dict)
+    #: The command only looks, as `plan` does: what is put in `storage` is not kept.
+    read_only: bool = False
+    #: `--no-config-cache`: work out anew whatever is cached.
+    refresh: bool = False
+
+
+class Plugin:
+    """An object is built for each command and each job, so the constructor must be cheap."""
+
+    #: The `type:` that selects it.
+    type: ClassVar[str]
+    #: The `API_VERSION` that it was written for.
+    api_version: ClassVar[int] = 1
+    #: Cerberus rules for the keys of its section, `type` aside. Describe each key in
+    #: `"meta": {"doc": "..."}`.
+    schema: ClassVar[Mapping[str, Any]] = {}
+    #: Whether its section may hold keys that `schema` does not name.
+    allow_unknown_keys: ClassVar[bool] = False
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.spec = context.spec
+
+    @classmethod
+    def accepts(cls, section: Mapping[str, Any]) -> bool:
+        """Whether this class serves `section`, which has not been validated yet."""
+        return bool(section.get("type") == cls.type)
+
+    @classmethod
+    def prepare(cls, draft: Draft) -> None:
+        """Check what a schema cannot, and fill in defaults. Open no connection.
+
+        It runs even if the file has other errors, so that all are reported at once. Values that
+        failed the schema have been taken out, so a required key may be missing.
+        """
+
+    def close(self) -> None:
+        """Release whatever the object holds."""

@@ -1,0 +1,106 @@
+"""What Ray says of its nodes and of the work that waits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from rayherd.model.machines import Labels, Resources
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class LabelRule:
+    """The label must have one of the values or, if negated, none of them."""
+
+    key: str
+    values: tuple[str, ...]
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Shape:
+    """What one task, actor or bundle asks for."""
+
+    #: Sorted by name.
+    resources: tuple[tuple[str, float], ...]
+    #: Alternatives, best first; all rules of one must hold. With none, any node will do.
+    selectors: tuple[tuple[LabelRule, ...], ...] = ()
+
+    @classmethod
+    def of(cls, resources: Resources, *selectors: tuple[LabelRule, ...]) -> Shape:
+        return cls(tuple(sorted(resources.items())), selectors if any(selectors) else ())
+
+    def __str__(self) -> str:
+        text = "{" + ", ".join(f"{name}: {amount:g}" for name, amount in self.resources) + "}"
+        choices = [
+            " and ".join(
+                f"{rule.key} {'not in' if rule.negated else 'in'} ({', '.join(rule.values)})"
+                for rule in rules
+            )
+            or "any node"
+            for rules in self.selectors
+        ]
+        return f"{text} on {' or '.join(choices)}" if choices else text
+
+
+class Strategy(StrEnum):
+    PACK = "PACK"
+    SPREAD = "SPREAD"
+    STRICT_PACK = "STRICT_PACK"
+    STRICT_SPREAD = "STRICT_SPREAD"
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """The bundles that a placement group still lacks. They are placed all or not at all."""
+
+    id: str
+    strategy: Strategy
+    bundles: tuple[Shape, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    #: Pending tasks and actors, counted by shape.
+    requests: Mapping[Shape, int] = field(default_factory=dict)
+    gangs: tuple[Gang, ...] = ()
+    #: From `request_resources()`: a size to keep, whatever runs.
+    reserved: Mapping[Shape, int] = field(default_factory=dict)
+
+
+class RayStatus(StrEnum):
+    BUSY = "busy"
+    IDLE = "idle"
+    DRAINING = "draining"
+    DEAD = "dead"
+
+
+@dataclass(frozen=True, slots=True)
+class RayNode:
+    node_id: str
+    instance_id: str
+    node_type: str
+    address: str
+    status: RayStatus
+    total: Resources = field(default_factory=dict)
+    available: Resources = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+    #: Ids of the placement groups that have a bundle here.
+    gangs: frozenset[str] = frozenset()
+    idle_s: float = 0.0
+
+    @property
+    def is_head(self) -> bool:
+        return "node:__internal_head__" in self.total
+
+
+@dataclass(frozen=True, slots=True)
+class RayState:
+    #: Changes when the head restarts.
+    session: str
+    nodes: tuple[RayNode, ...] = ()
+    demand: Demand = field(default_factory=Demand)
+    version: int = 0
+    #: Ids of the nodes that have a live driver; None when not looked up.
+    drivers: frozenset[str] | None = None

@@ -1,0 +1,145 @@
+"""What an installer is asked to do to a host, and what it finds there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from ipaddress import ip_address
+
+from rayherd.model.machines import Host, Instance, Resources
+
+
+class Step(StrEnum):
+    """In the order in which they run."""
+
+    MOUNTS = "mounts"
+    SYNCED_FILES = "synced_files"
+    SETUP = "setup"
+    START = "start"
+    STOP = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """Hashes of what a host has, or should have. An empty one means "not done"."""
+
+    #: The mounts' contents.
+    mounts: str = ""
+    #: The head's `cluster_synced_files`.
+    synced_files: str = ""
+    #: The setup commands and all that shapes them.
+    setup: str = ""
+    #: The mounts' contents when setup last ran, since it may read them.
+    setup_mounts: str = ""
+    #: All that shapes a running Ray, setup included.
+    start: str = ""
+
+    def steps_to(self, wanted: Stamp) -> frozenset[Step]:
+        """The steps that take a host from this stamp to `wanted`."""
+        differs = {
+            Step.MOUNTS: self.mounts != wanted.mounts,
+            Step.SYNCED_FILES: self.synced_files != wanted.synced_files,
+            Step.SETUP: (self.setup, self.setup_mounts) != (wanted.setup, wanted.setup_mounts),
+            Step.START: self.start != wanted.start,
+        }
+        return frozenset(step for step, needed in differs.items() if needed)
+
+
+@dataclass(frozen=True, slots=True)
+class HostFacts:
+    """What one look at a host showed."""
+
+    #: What was done there since it booted.
+    stamp: Stamp = Stamp()
+    #: Some process that this node's start commands left is alive.
+    has_processes: bool = False
+    #: The port of this node's GCS process; None without one.
+    gcs_port: int | None = None
+    #: The user runs a Ray there that is not this cluster's.
+    foreign_ray: bool = False
+    #: `down` was the last thing done there, from whichever controller.
+    downed: bool = False
+    #: CPU, memory and GPU, as Ray would count them.
+    resources: Resources = field(default_factory=dict)
+    #: Its own addresses, the likeliest to be reached by other nodes first.
+    addresses: tuple[str, ...] = ()
+    #: A hash of the `cluster_synced_files` as they are there now.
+    synced_files: str = ""
+    #: It could be reached only through the head.
+    via_head: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """One host's part of a job."""
+
+    instance: Instance
+    #: The steps that may run. One that the host's stamp shows as done is skipped, unless it is
+    #: START or STOP.
+    steps: frozenset[Step]
+    wanted: Stamp = Stamp()
+    #: Seconds for which a host that does not answer is tried again, as it may be booting.
+    patience: float = 0.0
+    #: Stop another cluster's Ray instead of refusing the host.
+    take_over: bool = False
+    #: With STOP: the whole cluster is going down, so forget what was done on the host.
+    final: bool = False
+
+
+class Fault(StrEnum):
+    #: The host did not answer, so nothing on it was changed.
+    UNREACHABLE = "unreachable"
+    #: The host runs another cluster's Ray, so nothing on it was changed.
+    REFUSED = "refused"
+    #: A step failed, or the host went away during one.
+    FAILED = "failed"
+    #: The head did not come up; the host is not to blame.
+    NO_HEAD = "no_head"
+    NO_CAPACITY = "no_capacity"
+    THROTTLED = "throttled"
+    MISCONFIGURED = "misconfigured"
+    #: The provider did not answer, so the request may or may not have taken effect.
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    fault: Fault
+    #: One line, such as "setup command 2 of 3 exited with 1 after 41 s".
+    summary: str
+    step: str = ""
+    exit_code: int | None = None
+    #: A file with the command and its last lines of output. Those stay out of the state.
+    excerpt: str = ""
+    #: The full log's path.
+    log: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a host's part of a job ended."""
+
+    instance_id: str
+    failure: Failure | None = None
+    #: The host as the job left it, if it was seen.
+    facts: HostFacts | None = None
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
+def routable_address(host: Host, facts: HostFacts | None) -> str:
+    """The IP address at which other nodes reach `host`; empty until that is known."""
+    try:
+        given = ip_address(host.internal_address)
+    except ValueError:
+        given = None
+    if given and (host.local or not given.is_loopback):
+        return host.internal_address
+    if facts is None:
+        return ""
+    return next((a for a in facts.addresses if not is_loopback(a)), "127.0.0.1")

@@ -1,0 +1,81 @@
+"""Machines as a provider sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+Resources = Mapping[str, float]
+Labels = Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """A machine and the way to log in to it. What is left empty, the SSH config decides."""
+
+    name: str
+    address: str
+    user: str = ""
+    port: int | None = None
+    key_file: str = ""
+    #: Further `ssh` arguments, such as ("-o", "ProxyCommand=...").
+    ssh_options: tuple[str, ...] = ()
+    #: Where other nodes reach it. Left empty, the host is asked.
+    internal_address: str = ""
+    #: The controller itself: commands run without SSH.
+    local: bool = False
+    jump: Host | None = None
+    #: This host's own resources and labels, laid over those of its node type.
+    resources: Resources = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a provider can supply for one node type."""
+
+    node_type: str
+    #: Of one machine. What the node type declares is laid over these.
+    resources: Resources = field(default_factory=dict)
+    #: How many more can be launched now; None when unknown, as in a cloud.
+    count: int | None = None
+    #: For a fixed pool: all its hosts, taken or not, best first. rayherd picks among them.
+    hosts: tuple[Host, ...] | None = None
+    #: Machines that come and go together, such as the hosts of a TPU slice.
+    group_size: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """A machine that this cluster holds."""
+
+    #: Stable while it is held. Ray gets it as RAY_CLOUD_INSTANCE_ID.
+    id: str
+    node_type: str
+    is_head: bool = False
+    #: None until the machine has an address.
+    host: Host | None = None
+    #: False while the provider is still starting the machine.
+    ready: bool = True
+    #: The request's `launch_hash`; empty if the provider does not keep it.
+    launch_hash: str = ""
+    instance_type: str = ""
+    #: Shared by the machines of one group; see `Offer.group_size`.
+    group: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.host.name if self.host else self.id
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchRequest:
+    #: Unique to this request, and the same when it is repeated. At most 63 of [a-z0-9-].
+    token: str
+    node_type: str
+    #: Machines wanted; a multiple of the offer's `group_size`.
+    count: int
+    is_head: bool = False
+    launch_hash: str = ""
+    #: For a fixed pool: the names of the hosts to take.
+    hosts: tuple[str, ...] = ()

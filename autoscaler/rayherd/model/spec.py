@@ -1,0 +1,149 @@
+"""The cluster as its file describes it, with every default filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rayherd.model.machines import Host, Labels, Resources
+
+_HOST_KEY_OPTION = {"accept-new": "accept-new", "strict": "yes", "off": "no"}
+
+
+@dataclass(frozen=True, slots=True)
+class Auth:
+    user: str = ""
+    key_file: str = ""
+    port: int | None = None
+    proxy_command: str = ""
+    #: "accept-new", "strict" or "off".
+    host_key_checking: str = "accept-new"
+
+    def host(
+        self, name: str, address: str, internal_address: str = "", options: tuple[str, ...] = ()
+    ) -> Host:
+        """A host that is logged in to with these settings, after `options`."""
+        if self.proxy_command:
+            options += ("-o", f"ProxyCommand={self.proxy_command}")
+        options += ("-o", f"StrictHostKeyChecking={_HOST_KEY_OPTION[self.host_key_checking]}")
+        return Host(name, address, self.user, self.port, self.key_file, options, internal_address)
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    target: str
+    source: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    """Where a secret is found: a variable of the controller, or a key of a vault file."""
+
+    name: str
+    key: str
+    vault: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """What every command on a host runs in."""
+
+    conda: str = ""
+    venv: str = ""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    secrets: tuple[Secret, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """The operator's own Ansible task file or role."""
+
+    #: Such as "before_setup" or "after_stop".
+    point: str
+    path: Path
+    is_role: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class NodeType:
+    """A kind of node. Cluster-wide commands and settings are already folded in."""
+
+    name: str
+    is_head: bool = False
+    resources: Resources = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+    node_config: Mapping[str, Any] = field(default_factory=dict)
+    min_workers: int = 0
+    max_workers: int = 0
+    idle_timeout_s: float = 300.0
+    priority: int = 0
+    initialization_commands: tuple[str, ...] = ()
+    setup_commands: tuple[str, ...] = ()
+    start_commands: tuple[str, ...] = ()
+    stop_commands: tuple[str, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    #: The `docker:` section with this type's own laid over it; empty without an image.
+    docker: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    """Seconds that each waiting state may last."""
+
+    launch: float = 600.0
+    boot: float = 600.0
+    command: float = 3600.0
+    install: float = 10800.0
+    join: float = 60.0
+    drain: float = 300.0
+    stop: float = 120.0
+    terminate: float = 600.0
+    connect: float = 10.0
+    plugin: float = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterSpec:
+    name: str
+    #: The cluster file.
+    path: Path
+    #: The `provider:` section, as the provider's `prepare` left it.
+    provider: Mapping[str, Any]
+    node_types: Mapping[str, NodeType]
+    #: Empty when the provider runs the head itself.
+    head_node_type: str = ""
+    max_workers: int = 0
+    #: Workers of any type; each type has a minimum of its own too.
+    min_workers: int = 0
+    installer: Mapping[str, Any] = field(default_factory=dict)
+    #: Entry-point names, and paths of plugin files.
+    plugins: tuple[str, ...] = ()
+    auth: Auth = Auth()
+    #: "token", "disabled", or empty when the file does not say.
+    auth_mode: str = ""
+    gcs_port: int = 6379
+    upscaling_speed: float = 1.0
+    mounts: tuple[Mount, ...] = ()
+    synced_files: tuple[str, ...] = ()
+    sync_continuously: bool = False
+    rsync_exclude: tuple[str, ...] = ()
+    rsync_filter: tuple[str, ...] = ()
+    environment: Environment = field(default_factory=Environment)
+    #: Workers that may be stopped on purpose at once: a count, or below 1 a share.
+    max_unavailable: float = 0.25
+    max_removed_share: float = 0.5
+    max_broken_share: float = 0.5
+    share_hosts: bool = False
+    timeouts: Timeouts = Timeouts()
+    #: The whole file, as the provider's `prepare` left it. Commands in it may hold secrets.
+    config: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: What the provider's `prepare` put in `Draft.prepared`.
+    prepared: Any = field(default=None, repr=False)
+    #: The operator's inventory sources, which playbooks read beside ours.
+    inventories: tuple[Path, ...] = ()
+
+    @property
+    def worker_types(self) -> list[NodeType]:
+        return [node_type for node_type in self.node_types.values() if not node_type.is_head]

@@ -1,0 +1,1 @@
+"""Decisions. Pure functions: frozen values and the time go in, frozen values come out."""
