@@ -2,6 +2,15 @@
 
 from rayherd.api.draft import Draft, KeyPath
 from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
+from rayherd.api.files import (
+    BadFile,
+    check_yaml_limits,
+    did_you_mean,
+    file_name,
+    make_private_dir,
+    read_text,
+    write_private,
+)
 from rayherd.api.hooks import API_VERSION, hookimpl
 from rayherd.api.installer import Installer, Job
 from rayherd.api.plugin import Context
@@ -27,6 +36,7 @@ __all__ = [
     "SSH_FAILED",
     "Assignment",
     "Auth",
+    "BadFile",
     "ClusterSpec",
     "Context",
     "Draft",
@@ -58,7 +68,13 @@ __all__ = [
     "Step",
     "Throttled",
     "Unavailable",
+    "check_yaml_limits",
+    "did_you_mean",
+    "file_name",
     "hookimpl",
     "is_loopback",
+    "make_private_dir",
+    "read_text",
     "routable_address",
+    "write_private",
 ]

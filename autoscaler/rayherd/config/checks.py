@@ -1,0 +1,134 @@
+"""What a schema cannot see: old keys, placeholders, and files that must exist."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from rayherd.api import Draft, KeyPath, did_you_mean
+
+_RETIRED = ("initial_workers", "autoscaling_mode", "target_utilization_fraction")
+_BRACKETED = r"(?<![<\w])<[A-Z][A-Z0-9_-]+>|%[A-Z][A-Z0-9_]{2,}%"
+_PLACEHOLDER = re.compile(
+    rf"{_BRACKETED}|^<[\w -]+>$|\bYOUR_[A-Z0-9_]+|^(?:USERNAME|CHANGE_?ME|REPLACE_?ME)$"
+    r"|^[A-Z]+(?:_\w+)?_(?:IP|HOST|HOSTNAME|ADDRESS)\b"
+)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|<<.*", re.DOTALL)
+# Free text, in which something that looks like a placeholder may be meant.
+_FREE_FORM = {"metadata", "environment", "labels", "UserData"}
+
+
+def refuse_other_kinds(draft: Draft) -> None:
+    if "apiVersion" in draft.config and "kind" in draft.config:
+        draft.error(
+            ("kind",),
+            "this is a Kubernetes manifest, not a cluster file. Apply it with kubectl; to scale "
+            "the RayCluster, write a cluster file with `provider: {type: kuberay}`.",
+        )
+
+
+def drop_retired_keys(draft: Draft) -> None:
+    for name in _RETIRED:
+        if draft.config.pop(name, None) is not None:
+            draft.warn((name,), "only old versions of Ray used this key; it is ignored.")
+    for name in ("head_node", "worker_nodes"):
+        if draft.config.pop(name, None):
+            draft.error(
+                (name,),
+                "is no longer read, by Ray either. Describe the nodes under available_node_types "
+                "(`resources`, and a cloud's settings in `node_config`), and remove this key.",
+            )
+
+
+def find_placeholders(draft: Draft) -> None:
+    for key, text in _texts(draft.config, ()):
+        if "\0" in text:
+            draft.error(key, "holds a NUL character, which no command or path can.")
+        if _FREE_FORM.intersection(key):
+            continue
+        if any(str(part).endswith(("commands", "command", "options")) for part in key):
+            found = re.search(_BRACKETED, _QUOTED.sub("", text))
+            if not found and (maybe := re.search(r"(?<![\w${])YOUR_[A-Z0-9_]+\b(?!=)", text)):
+                draft.warn(key, f"{maybe[0]} looks like a placeholder left from a template.")
+        else:
+            found = _PLACEHOLDER.search(text)
+        if found:
+            draft.error(key, f"{found[0]} is a placeholder left from a template. Fill it in.")
+
+
+def check_node_types(draft: Draft, needs_head: bool) -> None:
+    node_types = draft.config.get("available_node_types", {})
+    head = draft.config.get("head_node_type")
+    if needs_head and head not in node_types and (head or not draft.failed):
+        cause = f"{head} is not in" if head else "is required: name the head's entry in"
+        hint = did_you_mean(head, node_types)
+        draft.error(("head_node_type",), f"{cause} available_node_types.{hint}")
+    for name, section in node_types.items():
+        key = ("available_node_types", name)
+        for resource, amount in section.get("resources", {}).items():
+            if not float(amount).is_integer():
+                draft.error((*key, "resources", resource), "Ray needs a whole number here.")
+        if section.get("min_workers", 0) > section.get("max_workers", float("inf")):
+            draft.error((*key, "min_workers"), "is above this node type's max_workers.")
+    for name, secret in draft.config.get("environment", {}).get("secrets", {}).items():
+        if ("env" in secret) == ("vault" in secret):
+            draft.error(("environment", "secrets", name), "needs either `env` or `vault`.")
+
+
+def mount_source(draft: Draft, text: str) -> Path:
+    """Beside the cluster file, where cron finds it too; failing that, where Ray looks."""
+    beside, here = draft.local_path(text), Path(text).absolute()
+    return here if not beside.exists() and here.exists() else beside
+
+
+def check_local_files(draft: Draft) -> None:
+    config = draft.config
+    for target, text in config.get("file_mounts", {}).items():
+        source, here = mount_source(draft, text), Path(text).absolute()
+        _require(draft, ("file_mounts", target), text, source)
+        if source != draft.local_path(text):
+            draft.warn(
+                ("file_mounts", target),
+                f"{text} was found in the current folder, where cron will not look. "
+                "Make it relative to the cluster file.",
+            )
+        elif here.exists() and source.exists() and not here.samefile(source):
+            draft.warn(
+                ("file_mounts", target),
+                f"{text} means {source}: unlike in Ray, it starts at the cluster file's folder.",
+            )
+    for name in ("file_mounts", "cluster_synced_files"):
+        if config.get(name) and not shutil.which("rsync"):
+            draft.error((name,), "needs rsync, which is not installed on this machine.")
+    sections: list[tuple[KeyPath, dict[str, object]]] = [((), config)]
+    sections += [
+        (("available_node_types", name), section)
+        for name, section in config.get("available_node_types", {}).items()
+    ]
+    for prefix, section in sections:
+        for key, text in _texts(section.get("tasks", {}), (*prefix, "tasks")):
+            _require(draft, key, text, draft.local_path(text))
+        for key, text in _texts(section.get("auth", {}), (*prefix, "auth")):
+            if key[-1] == "ssh_private_key" and text:
+                _require(draft, key, text, draft.local_path(text))
+    for key, text in _texts(config.get("environment", {}), ("environment",)):
+        if key[1] == "secrets" and key[-1] == "vault":
+            _require(draft, key, text, draft.local_path(text))
+
+
+def _require(draft: Draft, key: KeyPath, text: str, path: Path) -> None:
+    if not os.access(path, os.F_OK):
+        draft.error(key, f"{text} does not exist.")
+    elif not os.access(path, os.R_OK):
+        draft.error(key, f"{text} cannot be read.")
+
+
+def _texts(value: object, key: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*key, name))

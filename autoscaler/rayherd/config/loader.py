@@ -1,0 +1,133 @@
+"""Loading a cluster file: parse, choose plugins, validate, prepare, build."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rayherd.api import BadFile, Draft, Installer, KeyPath, Provider
+from rayherd.config import checks, yaml_file
+from rayherd.config.build import build
+from rayherd.config.schema import cluster_schema
+from rayherd.config.validation import validate
+from rayherd.deadline import call_within
+from rayherd.model.events import Problem, Severity
+from rayherd.model.spec import ClusterSpec, Timeouts
+from rayherd.registry import PluginError, Registry, describe
+
+T = TypeVar("T")
+
+
+class BadInput(Exception):
+    """The input has errors. `problems` holds all of them, and the warnings."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self.problems = _in_order(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    spec: ClusterSpec
+    #: Warnings only.
+    problems: tuple[Problem, ...]
+    provider_class: type[Provider]
+    installer_class: type[Installer]
+    registry: Registry
+
+
+def load(
+    path: Path, *, check_files: bool = True, overrides: Mapping[str, Any] | None = None
+) -> Loaded:
+    """Load a cluster file, with `overrides` in place of top-level keys. Raises BadInput."""
+    draft = _parse(path)
+    draft.check_files = check_files
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    draft.cache_dir = Path(cache_home) / "rayherd"
+    draft.config.update(overrides or {})
+
+    registry = Registry()
+    plugins = _load_listed_plugins(draft, registry)
+    provider = _choose(draft, "provider", registry.provider)
+    if draft.config.get("installer") is None:
+        draft.config["installer"] = {}
+    if provider and isinstance(draft.config["installer"], dict):
+        draft.config["installer"].setdefault("type", provider.default_installer)
+    installer = _choose(draft, "installer", registry.installer)
+
+    checks.drop_retired_keys(draft)
+    checks.find_placeholders(draft)
+    _run_plugin_code(draft, provider, lambda: validate(draft, cluster_schema(provider, installer)))
+    draft.config.setdefault("cluster_name", "default")
+    if check_files:
+        checks.check_local_files(draft)
+    if provider and installer and draft.config.keys() >= {"provider", "installer"}:
+        for plugin in (provider, installer):
+            _run_plugin_code(draft, plugin, partial(plugin.prepare, draft))
+        checks.check_node_types(draft, needs_head=provider.manages_head)
+    if draft.failed or not provider or not installer:
+        raise BadInput(draft.problems)
+    spec = build(draft, plugins)
+    return Loaded(spec, _in_order(draft.problems), provider, installer, registry)
+
+
+def cluster_name(path: Path) -> str:
+    """The name alone, which says where the state is before the rest is loaded."""
+    return str(_parse(path).config.get("cluster_name") or "default")
+
+
+def _parse(path: Path) -> Draft:
+    try:
+        draft = yaml_file.parse(path)
+    except BadFile as error:
+        raise BadInput([Problem(Severity.ERROR, str(path), error.line, "", str(error))]) from error
+    checks.refuse_other_kinds(draft)
+    if draft.failed:
+        raise BadInput(draft.problems)
+    return draft
+
+
+def _load_listed_plugins(draft: Draft, registry: Registry) -> tuple[str, ...]:
+    listed = draft.config.get("plugins")
+    names = []
+    for position, name in enumerate(listed if isinstance(listed, list) else ()):
+        if isinstance(name, str):
+            names.append(str(draft.local_path(name)) if name.endswith(".py") else name)
+            _attempt(draft, ("plugins", position), partial(registry.load, names[-1]))
+    return tuple(names)
+
+
+def _choose(draft: Draft, name: str, find: Callable[[Mapping[str, Any]], T]) -> T | None:
+    section = draft.config.get(name)
+    if not isinstance(section, dict) or not isinstance(section.get("type"), str):
+        return None  # The schema reports it.
+    return _attempt(draft, (name, "type"), lambda: find(section))
+
+
+def _attempt(draft: Draft, key: KeyPath, call: Callable[[], T]) -> T | None:
+    try:
+        return call()
+    except PluginError as error:
+        draft.error(key, str(error))
+        return None
+
+
+def _run_plugin_code(
+    draft: Draft, plugin: type[Provider | Installer] | None, call: Callable[[], None]
+) -> None:
+    try:
+        call_within(Timeouts().plugin, call)
+    except Exception as error:
+        if plugin is None:
+            raise
+        # With values taken out of the file, a plugin that trips over the gap adds nothing.
+        if not draft.failed:
+            draft.error(("provider",), f"plugin {plugin.__module__} failed: {describe(error)}")
+
+
+def _in_order(problems: Sequence[Problem]) -> tuple[Problem, ...]:
+    return tuple(sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))

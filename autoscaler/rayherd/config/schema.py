@@ -1,0 +1,244 @@
+"""The cerberus rules of the cluster file. The config reference is generated from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from rayherd.api import Installer, Provider
+from rayherd.model.spec import Timeouts
+
+Rules = dict[str, Any]
+
+HOOK_POINTS = tuple(
+    f"{when}_{phase}"
+    for phase in ("mounts", "setup", "start", "stop")
+    for when in ("before", "after")
+)
+_VARIABLE_NAME = {"type": "string", "regex": "[A-Za-z_][A-Za-z0-9_]*"}
+_SCALAR = ["string", "number", "boolean"]
+
+
+def key(kind: str | list[str], doc: str, **rules: Any) -> Rules:
+    return {"type": kind, "meta": {"doc": doc}, **rules}
+
+
+def _texts(doc: str) -> Rules:
+    return key("list", doc, schema={"type": "string"})
+
+
+def _count(doc: str) -> Rules:
+    return key("integer", doc, min=0)
+
+
+def _share(doc: str) -> Rules:
+    return key("number", doc, min=0, max=1)
+
+
+def _section(doc: str, **keys: Rules) -> Rules:
+    return key("dict", doc, schema=keys)
+
+
+_AUTH = {
+    "ssh_user": key("string", "The login user. Default: what ansible.cfg or the SSH config says."),
+    "ssh_private_key": key("string", "The key file. It never leaves the controller."),
+    "ssh_public_key": key("string", "The public key file, for providers that install it."),
+    "ssh_port": key("integer", "The SSH port.", min=1, max=65535),
+    "ssh_proxy_command": key("string", "An OpenSSH ProxyCommand."),
+    "ssh_proxy_use_node_id": key("boolean", "Accepted as in Ray, and ignored."),
+    "host_key_checking": key(
+        "string",
+        "Default accept-new: learn a new host's key and refuse a changed one.",
+        allowed=["accept-new", "strict", "off"],
+    ),
+}
+
+_DOCKER = {
+    "image": key("string", "The image. Empty or absent: no container."),
+    "head_image": key("string", "The head's image, in place of `image`."),
+    "worker_image": key("string", "The workers' image, in place of `image`."),
+    "container_name": key("string", "The container's name. Default ray_container."),
+    "pull_before_run": key("boolean", "Pull even if the image is there. Default true."),
+    "run_options": _texts("Shell text added to `docker run`."),
+    "head_run_options": _texts("Added after `run_options` on the head."),
+    "worker_run_options": _texts("Added after `run_options` on workers."),
+    "disable_automatic_runtime_detection": key("boolean", "Do not look for the NVIDIA runtime."),
+    "disable_shm_size_detection": key("boolean", "Do not size /dev/shm for the object store."),
+    "use_podman": key("boolean", "Run podman in place of docker."),
+}
+
+_HOOKS = {
+    point: _texts(f"Task files and role folders to run {point.replace('_', ' the ')} phase.")
+    for point in HOOK_POINTS
+}
+
+_TIMEOUT_DOCS = {
+    "launch": "For a provider to deliver machines.",
+    "boot": "For a launched machine to accept SSH.",
+    "command": "For one of your commands, or one mount, to finish.",
+    "install": "For all of a host's steps.",
+    "join": "For Ray to list a node once its start commands have ended.",
+    "drain": "For work to end on a node that must go; Ray is then stopped anyway.",
+    "stop": "For Ray to be stopped on a host.",
+    "terminate": "For a provider to take a machine back; the request is then repeated.",
+    "connect": "For one SSH connection.",
+    "plugin": "For a plugin call made in a pass.",
+}
+
+_NODE_TYPE = {
+    "resources": key(
+        "dict",
+        "What Ray is told that each node has, in whole numbers. What is left out is measured.",
+        keysrules={"type": "string"},
+        valuesrules={"type": "number", "min": 0},
+    ),
+    "labels": key(
+        "dict",
+        "Ray labels of each node.",
+        keysrules={"type": "string"},
+        valuesrules={"type": _SCALAR},
+    ),
+    "node_config": key("dict", "The provider's own launch settings."),
+    "min_workers": _count("Default 0; on-prem, all its hosts unless the top-level key is set."),
+    "max_workers": _count("Default: the cluster's; on-prem, its number of hosts."),
+    "idle_timeout_minutes": key("number", "In place of the cluster's.", min=0),
+    "idle_timeout_s": key("number", "The same in seconds, as Ray spells it.", min=0),
+    "priority": key("integer", "Among types that fit equally well, the higher is launched."),
+    "initialization_commands": _texts("In place of the cluster's."),
+    "worker_setup_commands": _texts("In place of the cluster's."),
+    "worker_start_ray_commands": _texts("In place of the cluster's."),
+    "docker": _section("Laid over the cluster's `docker`; same keys.", **_DOCKER),
+    "tasks": _section("Run after the cluster's `tasks`; same keys.", **_HOOKS),
+}
+
+_TOP = {
+    "cluster_name": key(
+        "string",
+        "Names the state and marks what the cluster owns. Default: default.",
+        regex=r"[^\x00-\x1f\x7f]{1,100}",
+    ),
+    "min_workers": _count("Workers of any type to keep. On-prem default: all hosts."),
+    "max_workers": _count("The most workers of all types together. On-prem default: all hosts."),
+    "upscaling_speed": key(
+        "number", "New nodes on their way per running node of a type. Default 1.", min=0
+    ),
+    "idle_timeout_minutes": key("number", "Idle time before a worker leaves. Default 5.", min=0),
+    "head_node_type": key("string", "The head's entry in `available_node_types`."),
+    "auth": _section("How to log in to hosts.", **_AUTH),
+    "auth_mode": key(
+        "string", "Ray's own authentication. Default token.", allowed=["token", "disabled"]
+    ),
+    "docker": _section("Run setup and Ray in a container.", **_DOCKER),
+    "file_mounts": key(
+        "dict",
+        "Path on the hosts: file or folder on the controller, relative to the cluster file.",
+        keysrules={"type": "string", "empty": False},
+        valuesrules={"type": "string", "empty": False},
+    ),
+    "cluster_synced_files": _texts("Paths on the head, copied to the same paths on workers."),
+    "file_mounts_sync_continuously": key(
+        "boolean", "Unattended passes sync edited mounts too. Default false."
+    ),
+    "rsync_exclude": _texts("Patterns that mounts leave out."),
+    "rsync_filter": _texts("Names of per-folder files of such patterns, such as .gitignore."),
+    "initialization_commands": _texts("Run first, outside any container, each in a new login."),
+    "setup_commands": _texts("Run on every node."),
+    "head_setup_commands": _texts("Run on the head, after `setup_commands`."),
+    "worker_setup_commands": _texts("Run on workers, after `setup_commands`."),
+    "head_start_ray_commands": _texts("Default: start a head on port 6379."),
+    "worker_start_ray_commands": _texts("Default: join $RAY_HEAD_IP:6379."),
+    "stop_ray_commands": _texts("Run before the node's processes are ended. Default: none."),
+    "environment": _section(
+        "What setup, start and stop commands and `exec` run in.",
+        conda=key("string", "A conda environment to activate."),
+        venv=key("string", "A virtual environment to activate, as a path on the hosts."),
+        variables=key(
+            "dict",
+            "Exported exactly as written.",
+            keysrules=_VARIABLE_NAME,
+            valuesrules={"type": _SCALAR},
+        ),
+        secrets=key(
+            "dict",
+            "Exported too, but read when needed and kept out of logs, state and process lists.",
+            keysrules=_VARIABLE_NAME,
+            valuesrules={
+                "type": "dict",
+                "schema": {
+                    "env": key("string", "The controller's variable that holds it."),
+                    "vault": key("string", "Or the Ansible vault file that does."),
+                    "key": key("string", "Its key in the vault. Default: the secret's name."),
+                },
+            },
+        ),
+    ),
+    "tasks": _section("Your own Ansible tasks and roles.", **_HOOKS),
+    "max_unavailable": key(
+        ["integer", "string"],
+        "Workers that may be stopped on purpose at once: a count or a percentage. Default 25%.",
+        min=1,
+        regex=r"[1-9][0-9]?%|100%",
+    ),
+    "max_removed_share": _share(
+        "An unattended pass removes at most this share of the running hosts. Default 0.5."
+    ),
+    "max_broken_share": _share(
+        "Unattended repair halts above this share of dead workers, if 3 or more. Default 0.5."
+    ),
+    "share_hosts": key("boolean", "Use hosts that run another cluster's Ray. Default false."),
+    "timeouts": _section(
+        "Limits on waiting, in seconds.",
+        **{
+            limit.name: key(
+                "number", f"{_TIMEOUT_DOCS[limit.name]} Default {limit.default:g}.", min=1
+            )
+            for limit in fields(Timeouts)
+        },
+    ),
+    "plugins": _texts("Further plugins: entry-point names, or paths of .py files."),
+    "metadata": key("dict", "Yours; ignored."),
+    "no_restart": key("boolean", "Accepted as in Ray, and ignored."),
+}
+
+# Ray's autoscaler reads these from any provider's section.
+_ANY_PROVIDER = {
+    "type": key("string", "The provider plugin.", required=True),
+    "disable_node_updaters": key("boolean", "Workers start Ray themselves. Default false."),
+    "disable_launch_config_check": key(
+        "boolean", "Keep nodes whose launch config has changed. Default false."
+    ),
+}
+
+
+def cluster_schema(provider: type[Provider] | None, installer: type[Installer] | None) -> Rules:
+    """The whole file's rules. The section of a plugin that is not known takes any key."""
+    node_type = {**_NODE_TYPE, **(provider.node_type_schema if provider else {})}
+    if provider and provider.reuses_hosts:
+        node_type["auth"] = _section("Laid over the cluster's `auth`; same keys.", **_AUTH)
+    installer_type = {"type": key("string", "The installer plugin: ansible (default) or none.")}
+    return {
+        **_TOP,
+        "provider": {
+            **_plugin_section("Where machines come from.", _ANY_PROVIDER, provider),
+            "required": True,
+        },
+        "installer": _plugin_section("How they become Ray nodes.", installer_type, installer),
+        "available_node_types": key(
+            "dict",
+            "Kinds of node, by name.",
+            keysrules={"type": "string"},
+            valuesrules={"type": "dict", "schema": node_type, "allow_unknown": provider is None},
+        ),
+    }
+
+
+def _plugin_section(
+    doc: str, common: Mapping[str, Rules], plugin: type[Provider | Installer] | None
+) -> Rules:
+    return key(
+        "dict",
+        doc,
+        schema={**common, **(plugin.schema if plugin else {})},
+        allow_unknown=plugin.allow_unknown_keys if plugin else True,
+    )

@@ -1,0 +1,126 @@
+"""The pluggy host: finds plugins, and loads only those that are asked for, each on its own."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import pluggy
+
+from rayherd.api import API_VERSION, Installer, Provider, did_you_mean, file_name, hooks
+from rayherd.deadline import call_within
+
+ENTRY_POINT_GROUP = "rayherd"
+IMPORT_TIMEOUT_S = 20.0
+
+P = TypeVar("P", bound=Provider | Installer)
+
+
+class PluginError(Exception):
+    """A plugin is missing, broken or stuck. The message names it."""
+
+
+@cache
+def entry_points() -> tuple[importlib.metadata.EntryPoint, ...]:
+    found = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+    return tuple(sorted(found, key=lambda point: (point.name, point.value)))
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.manager = pluggy.PluginManager("rayherd")
+        self.manager.add_hookspecs(hooks)
+
+    def load(self, name: str) -> ModuleType:
+        """Load a plugin file, or the entry point of that name."""
+        if name.endswith(".py"):
+            return self._register(name, lambda: _import_file(Path(name)))
+        for point in entry_points():
+            if point.name == name:
+                return self._register(f"{name} ({point.value})", point.load)
+        names = [point.name for point in entry_points()]
+        raise PluginError(f"no plugin named {name} is installed.{did_you_mean(name, names)}")
+
+    def provider(self, section: Mapping[str, Any]) -> type[Provider]:
+        return self._choose("provider", section, self.providers)
+
+    def installer(self, section: Mapping[str, Any]) -> type[Installer]:
+        return self._choose("installer", section, self.installers)
+
+    def providers(self) -> list[type[Provider]]:
+        return self._classes(self.manager.hook.rayherd_providers)
+
+    def installers(self) -> list[type[Installer]]:
+        return self._classes(self.manager.hook.rayherd_installers)
+
+    def listeners(self) -> list[pluggy.HookImpl]:
+        return self.manager.hook.rayherd_event.get_hookimpls()
+
+    def _choose(
+        self, kind: str, section: Mapping[str, Any], loaded: Callable[[], list[type[P]]]
+    ) -> type[P]:
+        wanted = section["type"]
+        related = [p.name for p in entry_points() if p.name.partition(".")[0] == wanted]
+        # Plugin files come first; an entry point is imported only if nothing loaded will do.
+        while not (chosen := next((c for c in loaded() if c.accepts(section)), None)):
+            if not related:
+                known = {p.name.partition(".")[0] for p in entry_points()}
+                known = (known | {c.type for c in loaded()}) - {wanted}
+                hint = did_you_mean(wanted, known) or " `rayherd plugins` lists what is installed."
+                raise PluginError(f"no plugin offers the {kind} type {wanted}.{hint}")
+            self.load(related.pop(0))
+        if chosen.api_version != API_VERSION:
+            raise PluginError(
+                f"plugin {chosen.__module__} is written for API version {chosen.api_version}, "
+                f"and this rayherd has version {API_VERSION}. Upgrade the older one."
+            )
+        if inspect.isabstract(chosen):
+            missing = ", ".join(sorted(chosen.__abstractmethods__))
+            raise PluginError(f"plugin {chosen.__module__}: {chosen.__name__} lacks {missing}.")
+        return chosen
+
+    def _register(self, label: str, import_module: Callable[[], Any]) -> ModuleType:
+        try:
+            module: ModuleType = call_within(IMPORT_TIMEOUT_S, import_module)
+            if not self.manager.is_registered(module):
+                self.manager.register(module, name=label)
+                self.manager.check_pending()
+        except (Exception, SystemExit) as error:
+            raise PluginError(f"plugin {label} failed to load: {describe(error)}") from error
+        return module
+
+    @staticmethod
+    def _classes(hook: pluggy.HookCaller) -> list[Any]:
+        classes: list[Any] = []
+        for implementation in hook.get_hookimpls():
+            try:
+                classes += call_within(IMPORT_TIMEOUT_S, implementation.function)  # type: ignore[arg-type]
+            except Exception as error:
+                name = implementation.plugin_name
+                raise PluginError(f"plugin {name} failed: {describe(error)}") from error
+        return classes
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = "rayherd_plugin_" + file_name(str(path)).replace("-", "_").replace(".", "_")
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
