@@ -1,5 +1,6 @@
 """The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
 
+from rayherd.api.ansible import AnsibleConfig, connection_vars, inventory_name, literal
 from rayherd.api.draft import Draft, KeyPath
 from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
 from rayherd.api.files import (
@@ -15,6 +16,7 @@ from rayherd.api.hooks import API_VERSION, hookimpl
 from rayherd.api.installer import Installer, Job
 from rayherd.api.plugin import Context
 from rayherd.api.provider import Provider
+from rayherd.api.runner import run_playbook
 from rayherd.api.ssh import SSH_FAILED, Ssh
 from rayherd.model.events import Event, Problem, Severity
 from rayherd.model.install import (
@@ -34,6 +36,7 @@ from rayherd.model.spec import Auth, ClusterSpec, Environment, Hook, Mount, Node
 __all__ = [
     "API_VERSION",
     "SSH_FAILED",
+    "AnsibleConfig",
     "Assignment",
     "Auth",
     "BadFile",
@@ -69,12 +72,16 @@ __all__ = [
     "Throttled",
     "Unavailable",
     "check_yaml_limits",
+    "connection_vars",
     "did_you_mean",
     "file_name",
     "hookimpl",
+    "inventory_name",
     "is_loopback",
+    "literal",
     "make_private_dir",
     "read_text",
     "routable_address",
+    "run_playbook",
     "write_private",
 ]

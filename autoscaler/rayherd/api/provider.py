@@ -62,6 +62,10 @@ class Provider(Plugin, ABC):
     def terminate(self, instance_ids: Sequence[str]) -> None:
         """Give machines up. One that is already gone, or is not this cluster's, is passed over."""
 
+    def let_go(self, instance_ids: Sequence[str]) -> None:
+        """Like `terminate`, for reused hosts that others may be using: leave them running."""
+        self.terminate(instance_ids)
+
     def identify(self, host: str) -> Instance | None:
         """For a fixed pool: the instance that this offered host is, or would be once launched.
 

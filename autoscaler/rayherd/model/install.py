@@ -109,9 +109,9 @@ class Failure:
     summary: str
     step: str = ""
     exit_code: int | None = None
-    #: A file with the command and its last lines of output. Those stay out of the state.
-    excerpt: str = ""
-    #: The full log's path.
+    #: Which of the step's commands, from 1. Its text may hold a secret, so it is not stored.
+    command: int = 0
+    #: The log's path. Each of its parts starts with a line "=== ...", and the last one failed.
     log: str = ""
 
 

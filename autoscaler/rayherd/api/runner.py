@@ -1,0 +1,103 @@
+"""Running a playbook through ansible-runner, with its unsafe habits undone."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rayherd.api.ansible import AnsibleConfig
+from rayherd.api.files import file_name, make_private_dir
+from rayherd.model.spec import ClusterSpec
+
+#: The group that holds the hosts of a run.
+JOB_GROUP = "rayherd_job"
+_SUPERVISOR = Path(__file__).with_name("_supervisor.py")
+
+
+def run_playbook(
+    spec: ClusterSpec,
+    playbook: Path,
+    hosts: Mapping[str, Mapping[str, Any]],
+    directory: Path,
+    on_event: Callable[[Mapping[str, Any]], None],
+    cancelled: Callable[[], bool] = lambda: False,
+) -> str:
+    """Run `playbook` on `hosts`, given as variables by inventory name, all side by side.
+
+    `directory` is a new folder for this run alone, directly inside `Job.directory` or another
+    private one. `on_event` gets each ansible-runner event.
+    Returns what Ansible said outside any task, which explains a playbook that did not start.
+    """
+    import ansible_runner  # Slow, and needed only in jobs.
+
+    make_private_dir(directory)
+    environment = AnsibleConfig(spec.path.parent).environment(directory)
+    config = ansible_runner.RunnerConfig(
+        str(directory),
+        playbook=str(playbook),
+        project_dir=str(spec.path.parent),
+        forks=len(hosts),
+        quiet=True,
+        fact_cache_type="memory",
+        # The runner turns key checking off unless told otherwise; each host's options decide.
+        envvars={**environment, "ANSIBLE_HOST_KEY_CHECKING": "True"},
+        settings={"suppress_output_file": True, "pexpect_timeout": 1},
+    )
+    config.prepare()
+    config.cwd = str(spec.path.parent)
+    sources = [*spec.inventories, _write_inventory(directory, hosts, bool(spec.inventories))]
+    (directory / "limit").write_text("\n".join(hosts))
+    arguments = [f"--inventory={source}" for source in sources]
+    arguments += [f"--limit=@{directory / 'limit'}", f"--forks={len(hosts)}", str(playbook)]
+
+    # The runner would save the environment in an artifact, so it goes through a pipe instead.
+    # Closing that pipe, as our death does too, is what ends Ansible.
+    os.mkfifo(leash_path := directory / "leash", 0o600)
+    leash = os.open(leash_path, os.O_RDWR)
+    order = {"command": [*AnsibleConfig.command("playbook"), *arguments], "env": config.env}
+    config.env = {}
+    config.command = [sys.executable, "-IS", str(_SUPERVISOR), str(leash_path)]
+    finished = threading.Event()
+
+    def hold_leash() -> None:
+        with os.fdopen(leash, "wb") as pipe:
+            pipe.write(json.dumps(order).encode() + b"\n")
+            pipe.flush()
+            while not finished.wait(0.1) and not cancelled():
+                pass
+
+    said: list[str] = []
+
+    def handle(event: Mapping[str, Any]) -> bool:
+        if event["event"] in ("verbose", "error"):
+            said.append(event.get("stdout", ""))
+        on_event(event)
+        return False  # Keep no artifact.
+
+    threading.Thread(target=hold_leash, daemon=True).start()
+    try:
+        ansible_runner.Runner(config, event_handler=handle).run()
+    finally:
+        finished.set()
+    return "\n".join(said)
+
+
+def _write_inventory(
+    directory: Path, hosts: Mapping[str, Mapping[str, Any]], beside_others: bool
+) -> Path:
+    inventory = directory / "inventory.json"
+    inventory.write_text(json.dumps({JOB_GROUP: {"hosts": hosts}}))
+    if beside_others:
+        # Our ssh arguments already hold the operator's, and ssh refuses some of them twice.
+        # Only a host_vars file outranks their host_vars files.
+        host_vars = make_private_dir(directory / "host_vars")
+        for name, variables in hosts.items():
+            ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}
+            cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
+            (host_vars / f"{file_name(name)}.json").write_text(json.dumps(ours | cleared))
+    return inventory

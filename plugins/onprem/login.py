@@ -1,0 +1,136 @@
+"""How to log in to a host: its inventory variables, then `auth`, then ansible.cfg."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rayherd.api import AnsibleConfig, Draft, Host, did_you_mean
+from rayherd.plugins.onprem.inventory import Inventory
+
+_ADDRESS = re.compile(r"[\w:][\w.:%-]*", re.ASCII)
+_WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):(\d+)")
+_OFF = ("false", "no", "off", "0", "n", "f")
+
+
+class BadLogin(Exception):
+    pass
+
+
+class Logins:
+    def __init__(self, draft: Draft, inventory: Inventory, ansible: AnsibleConfig) -> None:
+        self._draft = draft
+        self._inventory = inventory
+        self._auth = {name: draft.auth(name) for name in draft.config["available_node_types"]}
+        self._split: dict[str, tuple[str, ...]] = {}
+        self._defaults = {
+            name: value
+            for name, section, option, variable in (
+                ("user", "defaults", "remote_user", "REMOTE_USER"),
+                ("port", "defaults", "remote_port", "REMOTE_PORT"),
+                ("key", "defaults", "private_key_file", "PRIVATE_KEY_FILE"),
+                ("host_key_checking", "defaults", "host_key_checking", "HOST_KEY_CHECKING"),
+                ("ssh_args", "ssh_connection", "ssh_args", "SSH_ARGS"),
+                ("ssh_common_args", "ssh_connection", "ssh_common_args", "SSH_COMMON_ARGS"),
+                ("ssh_extra_args", "ssh_connection", "ssh_extra_args", "SSH_EXTRA_ARGS"),
+            )
+            if (value := ansible.get(section, option, f"ANSIBLE_{variable}"))
+        }
+
+    def host(self, name: str, node_type: str) -> Host:
+        own = self._inventory.hosts.get(name)
+        variables = own or {}
+        auth = self._auth[node_type]
+        address, port = str(variables.get("host", name)), variables.get("port")
+        if own is None and (parts := _WITH_PORT.fullmatch(name)):
+            address, port = parts[1] or parts[2], parts[3]
+        connection = str(variables.get("connection", "ssh")).rpartition(".")[2]
+        if connection not in ("ssh", "smart", "paramiko", "paramiko_ssh", "local"):
+            raise BadLogin(f"ansible_connection is {connection}; rayherd needs ssh or local.")
+        if connection != "local" and not _ADDRESS.fullmatch(address):
+            hint = did_you_mean(name, self._inventory.hosts)
+            raise BadLogin(f"{address!r} is not a host name or an IP address.{hint}")
+
+        key = variables.get("key") or auth.key_file or self._defaults.get("key")
+        key_file = str(self._draft.local_path(str(key))) if key else ""
+        if key and self._draft.check_files and key != auth.key_file and not _readable(key_file):
+            raise BadLogin(f"its key file {key} does not exist or cannot be read.")
+        settings = {**self._defaults, **variables}
+        if str(settings.get("host_key_checking")).lower() in _OFF and not self._checking_is_set:
+            auth = replace(auth, host_key_checking="off")
+        options = [
+            word
+            for kind in ("ssh_args", "ssh_common_args", "ssh_extra_args")
+            for word in self._words(kind, str(settings.get(kind, "")))
+        ]
+        internal = str(variables.get("ray_address", address if own is None else ""))
+        if internal and not _ADDRESS.fullmatch(internal):
+            raise BadLogin(f"ray_address {internal!r} is not a host name or an IP address.")
+        return replace(
+            auth.host(name, address, internal, tuple(options)),
+            user=str(variables.get("user") or auth.user or self._defaults.get("user", "")),
+            port=_port(port or auth.port or self._defaults.get("port")),
+            key_file=key_file,
+            local=connection == "local",
+            resources=_resources(variables),
+            labels={str(k): str(v) for k, v in _mapping(variables, "ray_labels").items()},
+        )
+
+    @property
+    def _checking_is_set(self) -> bool:
+        return "host_key_checking" in self._draft.config.get("auth", {})
+
+    def _words(self, kind: str, text: str) -> tuple[str, ...]:
+        if text not in self._split:
+            try:
+                words = shlex.split(text)
+            except ValueError as error:
+                raise BadLogin(f"its {kind} cannot be split into words: {error}.") from error
+            for position, word in enumerate(words[:-1]):
+                # Ansible is run beside its files; cron is not.
+                if word in ("-F", "-i") and words[position + 1] != "none":
+                    words[position + 1] = str(self._draft.local_path(words[position + 1]))
+            self._split[text] = tuple(_as_options(words))
+        return self._split[text]
+
+
+def _as_options(words: list[str]) -> list[str]:
+    """Spell -J as an option, which unlike the flag may follow another proxy setting."""
+    spelt: list[str] = []
+    for word in words:
+        if spelt[-1:] == ["-J"]:
+            spelt[-1:] = ["-o", f"ProxyJump={word}"]
+        else:
+            spelt.append(word)
+    return spelt
+
+
+def _readable(path: str) -> bool:
+    return os.access(path, os.R_OK)
+
+
+def _port(value: object) -> int | None:
+    if value is None:
+        return None
+    if not (str(value).isascii() and str(value).isdigit() and 0 < int(str(value)) < 65536):
+        raise BadLogin(f"its port {value!r} is not a number from 1 to 65535.")
+    return int(str(value))
+
+
+def _mapping(variables: Mapping[str, Any], name: str) -> Mapping[Any, Any]:
+    value = variables.get(name) or {}
+    if not isinstance(value, dict):
+        raise BadLogin(f"""{name} must be a mapping, such as {name}='{{"disk": 1}}'.""")
+    return value
+
+
+def _resources(variables: Mapping[str, Any]) -> dict[str, float]:
+    resources = _mapping(variables, "ray_resources")
+    for name, amount in resources.items():
+        if not isinstance(amount, int | float) or amount < 0 or not float(amount).is_integer():
+            raise BadLogin(f"ray_resources.{name} must be a whole number.")
+    return {str(name): amount for name, amount in resources.items()}
