@@ -1,0 +1,152 @@
+"""What every type that runs through Ray's NodeProvider interface has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rayherd.api import (
+    Draft,
+    Host,
+    Instance,
+    LaunchRequest,
+    Misconfigured,
+    Offer,
+    Provider,
+    file_name,
+    make_private_dir,
+)
+from rayherd.plugins.ray_adapter import bootstrap, defaults, tags
+from rayherd.plugins.ray_adapter.bootstrap import Config
+from rayherd.plugins.ray_adapter.launch import Launch
+from rayherd.plugins.ray_adapter.nodes import Nodes
+from rayherd.plugins.ray_adapter.tags import Tags
+
+COMMON_KEYS = {
+    "use_internal_ips": {
+        "type": "boolean",
+        "meta": {"doc": "Log in at the nodes' internal addresses. Default false."},
+    },
+    "use_external_head_ip": {
+        "type": "boolean",
+        "meta": {"doc": "With use_internal_ips, reach the head at its external address."},
+    },
+}
+
+
+class RayAdapter(Provider):
+    allow_unknown_keys = True
+    schema: ClassVar[Mapping[str, Any]] = COMMON_KEYS
+    #: What to do when the class or its SDK cannot be imported.
+    install_hint: ClassVar[str]
+
+    @classmethod
+    def prepare(cls, draft: Draft) -> None:
+        defaults.fill_in(draft, cls.type)
+
+    def offers(self) -> Sequence[Offer]:
+        filled = self.config["available_node_types"]
+        return [Offer(name, filled[name].get("resources", {})) for name in self.spec.node_types]
+
+    def instances(self) -> Sequence[Instance]:
+        return [self._instance(node, own) for node, own in self.nodes.listed().items()]
+
+    def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        if self.context.read_only:
+            raise Misconfigured("a command that only looks cannot launch")
+        node_type = self.config["available_node_types"][request.node_type]
+        with self._turn(f"launch-{request.node_type}"):
+            launched = Launch(self.context, self.nodes, request).run(node_type)
+            return [self._instance(node, own) for node, own in launched.items()]
+
+    def terminate(self, instance_ids: Sequence[str]) -> None:
+        with self._turn("terminate"):
+            leaving = [node for node in self.nodes.listed() if node in instance_ids]
+            if leaving:
+                self.nodes.check_may_scale()
+                self.nodes.terminate(leaving)
+        # The id may come back on a new machine, with a new host key.
+        for node in leaving:
+            self._known_hosts(node).unlink(missing_ok=True)
+
+    def is_ready(self, node: str) -> bool:
+        return self.nodes.is_running(node)
+
+    def import_class(self) -> Any:
+        from ray.autoscaler._private.providers import _get_node_provider_cls
+
+        return _get_node_provider_cls(self.spec.provider)
+
+    @cached_property
+    def node_provider(self) -> Any:
+        try:
+            import ray  # noqa: F401
+        except ImportError as error:
+            raise Misconfigured(
+                f"provider type {self.type} runs through Ray, which is not installed beside "
+                "rayherd: pip install 'ray[default]'"
+            ) from error
+        try:
+            return self.import_class()
+        except (ImportError, AttributeError) as error:
+            raise Misconfigured(
+                f"the NodeProvider cannot be imported: {error}. {self.install_hint}"
+            ) from error
+
+    @cached_property
+    def config(self) -> Config:
+        return bootstrap.resolve(self.context, self.node_provider)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return Nodes(self.node_provider, self.config["provider"], self.spec.name)
+
+    def _turn(self, name: str) -> AbstractContextManager[None]:
+        # Batching providers set this key. Each of their changes states the whole cluster's size.
+        one_at_a_time = self.spec.provider.get("foreground_node_launch")
+        return bootstrap.locked(
+            self.context.directory, "scale" if one_at_a_time else file_name(name)
+        )
+
+    def _instance(self, node: str, own: Tags) -> Instance:
+        is_head = own[tags.KIND] == "head"
+        host = self._host(node, is_head)
+        return Instance(
+            node,
+            own.get(tags.NODE_TYPE, self.spec.head_node_type if is_head else ""),
+            is_head,
+            host,
+            ready=host is not None and self.is_ready(node),
+            launch_hash=tags.launch_hash(own),
+            group=own.get(tags.REPLICA, ""),
+        )
+
+    def _host(self, node: str, is_head: bool) -> Host | None:
+        section, login = self.config["provider"], self.config["auth"]
+        external = not section.get("use_internal_ips") or bool(
+            is_head and section.get("use_external_head_ip")
+        )
+        address, internal = self.nodes.addresses(node, external)
+        if not address:
+            return None
+        key = login.get("ssh_private_key")
+        auth = replace(
+            self.spec.auth,
+            user=login.get("ssh_user", ""),
+            key_file=str(Path(key).expanduser()) if key else "",
+            port=login.get("ssh_port"),
+            proxy_command=login.get("ssh_proxy_command", ""),
+        )
+        # Clouds hand an address to one machine after another, so keys are kept by instance.
+        known_hosts = self._known_hosts(node)
+        make_private_dir(known_hosts.parent)
+        quoted = str(known_hosts).replace("%", "%%").replace("\\", "\\\\").replace('"', '\\"')
+        options = ("-o", f"HostKeyAlias={file_name(node)}", "-o", f'UserKnownHostsFile="{quoted}"')
+        return auth.host(node, address, internal, options)
+
+    def _known_hosts(self, node: str) -> Path:
+        return self.context.directory / "known_hosts" / file_name(node)
