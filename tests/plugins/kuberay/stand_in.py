@@ -1,0 +1,119 @@
+"""A stand-in for the KubeRay operator and the kubelet. Its pods are records; nothing runs."""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rayherd.plugins.kuberay.client import Client
+from tests.plugins.kuberay.server import CLUSTERS, PODS
+
+REPLICA = "ray.io/worker-group-replica-name"
+
+
+def group(name: str, **keys) -> dict:
+    container = {"name": "ray", "image": "ray", "resources": {"limits": {"cpu": "2"}}}
+    return {"groupName": name, "template": {"spec": {"containers": [container]}}, **keys}
+
+
+class Operator:
+    """`on_start` and `on_stop` get each pod, so that a test can run a Ray node for it."""
+
+    def __init__(
+        self,
+        admin: Client,
+        on_start: Callable[[dict], None] = lambda pod: None,
+        on_stop: Callable[[dict], None] = lambda pod: None,
+    ) -> None:
+        self._api, self._on_start, self._on_stop = admin, on_start, on_stop
+        self.clusters: list[str] = []
+        #: How many more worker pods it may make; None for any number.
+        self.quota: int | None = None
+        #: Pods that it chose itself, because `replicas` fell with no `workersToDelete` to match.
+        self.deleted_at_random: list[str] = []
+        #: Hold it to keep the operator from acting.
+        self.paused = threading.RLock()
+
+    def create(self, name: str, *groups: dict, **spec) -> None:
+        head = {"template": group("")["template"], "rayStartParams": {}}
+        spec = {"headGroupSpec": head, "workerGroupSpecs": list(groups), **spec}
+        resource = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": name}}
+        self._api.request("POST", CLUSTERS, {**resource, "spec": spec})
+        with self.paused:
+            self._add(name, "head", {**spec["headGroupSpec"], "groupName": "headgroup"}, {})
+            self.clusters.append(name)
+            self.reconcile(name)
+
+    def pods(self, cluster: str, group_name: str) -> list[dict]:
+        return self._api.items(PODS, f"ray.io/cluster={cluster},ray.io/group={group_name}")
+
+    def delete(self, pod: dict) -> None:
+        self._api.request("DELETE", f"{PODS}/{pod['metadata']['name']}")
+        self._on_stop(pod)
+
+    @contextmanager
+    def running(self) -> Iterator["Operator"]:
+        stop, failures = threading.Event(), []
+
+        def work():
+            try:
+                while not stop.wait(0.03):
+                    for name in list(self.clusters):
+                        self.reconcile(name)
+            except Exception as error:
+                failures.append(error)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        try:
+            yield self
+        finally:
+            stop.set()
+            thread.join()
+        if failures:
+            raise failures[0]
+
+    def reconcile(self, cluster: str) -> None:
+        with self.paused:
+            for spec in self._api.get(f"{CLUSTERS}/{cluster}")["spec"]["workerGroupSpecs"]:
+                self._reconcile_group(cluster, spec)
+
+    def _reconcile_group(self, cluster: str, spec: dict) -> None:
+        replicas: dict[str, list[dict]] = {}
+        for pod in self.pods(cluster, spec["groupName"]):
+            metadata = pod["metadata"]
+            replicas.setdefault(metadata["labels"].get(REPLICA, metadata["name"]), []).append(pod)
+        listed = spec.get("scaleStrategy", {}).get("workersToDelete", [])
+        for key, pods in list(replicas.items()):
+            if len(pods) < spec["numOfHosts"] or any(p["metadata"]["name"] in listed for p in pods):
+                for pod in replicas.pop(key):
+                    self.delete(pod)
+        wanted = max(spec["minReplicas"], min(spec["maxReplicas"], spec["replicas"]))
+        wanted = 0 if spec.get("suspend") else wanted
+        for pods in list(replicas.values())[wanted:]:
+            for pod in pods:
+                self.deleted_at_random.append(pod["metadata"]["name"])
+                self.delete(pod)
+        for _ in range(wanted - len(replicas)):
+            if self.quota is not None:
+                if self.quota < spec["numOfHosts"]:
+                    return
+                self.quota -= spec["numOfHosts"]
+            replica = {REPLICA: uuid.uuid4().hex[:8]} if spec["numOfHosts"] > 1 else {}
+            for _ in range(spec["numOfHosts"]):
+                self._add(cluster, "worker", spec, replica)
+
+    def _add(self, cluster: str, kind: str, spec: dict, labels: dict) -> None:
+        name = spec["groupName"]
+        labels = {
+            "ray.io/cluster": cluster,
+            "ray.io/node-type": kind,
+            "ray.io/group": name,
+        } | labels
+        metadata = {"generateName": f"{cluster}-{name}-", "labels": labels}
+        pod = self._api.request("POST", PODS, {**spec["template"], "metadata": metadata})
+        container = {"name": pod["spec"]["containers"][0]["name"], "state": {"running": {}}}
+        status = {"phase": "Running", "podIP": "127.0.0.1", "containerStatuses": [container]}
+        path = f"{PODS}/{pod['metadata']['name']}/status"
+        merge = "application/merge-patch+json"
+        self._on_start(self._api.request("PATCH", path, {"status": status}, merge))
