@@ -1,6 +1,7 @@
 """NodeProviders on Ray's real base classes, over a cloud that is one object in memory."""
 
 import itertools
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -94,6 +95,13 @@ class Forgetful(Plain):
     def create_node(self, node_config, tags, count):
         del tags["ray-launch-request"]
         super().create_node(node_config, tags, count)
+
+
+class SlowAndForgetful(Forgetful):
+    def create_node(self, node_config, tags, count):
+        super().create_node(node_config, tags, count)
+        # Long enough for any launch that is not kept out to overlap.
+        time.sleep(0.1)
 
 
 class Restarting(Plain):

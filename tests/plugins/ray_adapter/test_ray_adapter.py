@@ -214,7 +214,7 @@ def test_the_tag_alone_finds_a_launch_once_the_state_is_lost(provider, cloud):
 
 
 def test_untagged_launches_side_by_side_each_get_their_own_nodes(provider):
-    jobs = [(provider("Forgetful"), workers(f"t{n}", 2)) for n in range(3)]
+    jobs = [(provider("SlowAndForgetful"), workers(f"t{n}", 2)) for n in range(3)]
     jobs[0][0].instances()
 
     with ThreadPoolExecutor(3) as threads:
