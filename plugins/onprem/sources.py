@@ -27,8 +27,8 @@ from rayherd.api import (
 MAX_HOSTS = 20_000
 _MAX_FILES = 25_000
 _VARS_FOLDERS = ("group_vars", "host_vars")
-#: Ansible passes over these, and over hidden files.
-_IGNORED = ("~", ".bak", ".cfg", ".md", ".orig", ".pyc", ".pyo", ".retry", ".rpm", ".rst", ".swp", ".txt")  # fmt: skip
+#: Ansible passes over these.
+_IGNORED = re.compile(r"\..*|.*(~|\.(bak|cfg|md|orig|py[co]|retry|rpm|rst|swp|txt))")
 _RANGE = re.compile(r"\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::(\d+))?\]")
 
 
@@ -86,7 +86,7 @@ def _files(source: Path) -> Iterator[Path]:
     for root in roots:
         for folder, folders, names in os.walk(root, followlinks=True):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            kept = (n for n in sorted(names) if not n.startswith(".") and not n.endswith(_IGNORED))
+            kept = (n for n in sorted(names) if not _IGNORED.fullmatch(n))
             yield from (Path(folder, name) for name in kept)
 
 

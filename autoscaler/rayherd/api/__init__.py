@@ -1,6 +1,12 @@
 """The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
 
-from rayherd.api.ansible import AnsibleConfig, connection_vars, inventory_name, literal
+from rayherd.api.ansible import (
+    STOCK_PLAYBOOKS,
+    AnsibleConfig,
+    connection_vars,
+    inventory_name,
+    literal,
+)
 from rayherd.api.draft import Draft, KeyPath
 from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
 from rayherd.api.files import (
@@ -36,6 +42,7 @@ from rayherd.model.spec import Auth, ClusterSpec, Environment, Hook, Mount, Node
 __all__ = [
     "API_VERSION",
     "SSH_FAILED",
+    "STOCK_PLAYBOOKS",
     "AnsibleConfig",
     "Assignment",
     "Auth",

@@ -16,6 +16,8 @@ from rayherd.api.files import BadFile, file_name, read_text
 from rayherd.api.ssh import Ssh
 from rayherd.model.machines import Host
 
+STOCK_PLAYBOOKS = Path(__file__).parent.parent / "playbooks"
+
 _PATH_SETTING = re.compile(r".*(_paths?|_plugins|_file|_dir)|library|module_utils|inventory")
 
 

@@ -16,6 +16,14 @@ from rayherd.model.spec import ClusterSpec
 
 #: The group that holds the hosts of a run.
 JOB_GROUP = "rayherd_job"
+# For delegation. "localhost" will not do: it may be one of the hosts, reached over SSH.
+_CONTROLLER = {
+    "rayherd_controller": {
+        "ansible_connection": "local",
+        "ansible_become": False,
+        "ansible_python_interpreter": sys.executable,
+    }
+}
 _SUPERVISOR = Path(__file__).with_name("_supervisor.py")
 
 
@@ -91,7 +99,9 @@ def _write_inventory(
     directory: Path, hosts: Mapping[str, Mapping[str, Any]], beside_others: bool
 ) -> Path:
     inventory = directory / "inventory.json"
-    inventory.write_text(json.dumps({JOB_GROUP: {"hosts": hosts}}))
+    inventory.write_text(
+        json.dumps({JOB_GROUP: {"hosts": hosts}, "ungrouped": {"hosts": _CONTROLLER}})
+    )
     if beside_others:
         # Our ssh arguments already hold the operator's, and ssh refuses some of them twice.
         # Only a host_vars file outranks their host_vars files.

@@ -1,0 +1,5 @@
+# Replaces the container if its image or its options have changed.
+- name: Start the container
+  ansible.builtin.raw: "{{ rayherd_run }} container"
+  changed_when: true
+  when: rayherd_has_container

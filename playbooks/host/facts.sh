@@ -1,0 +1,87 @@
+# shellcheck shell=bash disable=SC2154
+# Looking at a host. Each finding is a line "rayherd:NAME VALUE".
+
+# Process 1's start time tells the lives of a container apart, as its boot id does not.
+this_boot() {
+  local id stat
+  read -r id </proc/sys/kernel/random/boot_id
+  { read -r stat </proc/1/stat; } 2>/dev/null
+  # shellcheck disable=SC2086
+  set -- ${stat##*) }
+  echo "$id.${20:-}"
+}
+
+report_facts() {
+  local boot file stamped hash
+  boot=$(this_boot)
+  for file in "$folder"/stamp.*; do
+    { read -r stamped hash <"$file"; } 2>/dev/null || continue
+    [[ $stamped == "$boot" ]] && echo "rayherd:stamp_${file##*.} $hash"
+  done
+  [[ -e $folder/down ]] && echo "rayherd:downed yes"
+  if [[ $engine ]] && ! container_is_ours; then
+    echo "rayherd:stamp_setup lost"
+  else
+    inside report_processes
+    ((${#synced_paths[@]})) && inside report_synced_files "${synced_paths[@]}"
+  fi
+  [[ $(foreign_ray servers) ]] && echo "rayherd:foreign_ray yes"
+  command -v rsync >/dev/null && echo "rayherd:rsync yes"
+  report_size
+  report_addresses
+  echo "rayherd:end yes"
+}
+
+report_size() {
+  local name amount _
+  # nproc would take OMP_NUM_THREADS for a limit.
+  echo "rayherd:cpus $(unset OMP_NUM_THREADS OMP_THREAD_LIMIT && nproc)"
+  while read -r name amount _; do
+    [[ $name == MemAvailable: ]] && echo "rayherd:memory_kb $amount"
+  done </proc/meminfo
+  if command -v nvidia-smi >/dev/null; then
+    timeout 10 nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null |
+      while read -r name; do [[ $name == *fail* || $name == No\ * ]] || echo "rayherd:gpu $name"; done
+  fi
+}
+
+report_addresses() {
+  local address _
+  if [[ $internal_name ]]; then
+    read -r address _ < <(timeout 3 getent ahostsv4 "$internal_name")
+    echo "rayherd:address $address"
+  fi
+  read -r _ _ address _ <<<"${SSH_CONNECTION:-}"
+  # shellcheck disable=SC2046
+  printf 'rayherd:address %s\n' "$address" $(hostname -I 2>/dev/null)
+  # Without a default route, Ray takes its own address from the host name.
+  if ! grep -qsE '^\S+\s00000000\s' /proc/net/route; then
+    read -r address _ < <(timeout 3 getent ahostsv4 "$HOSTNAME")
+    [[ $address && $address != 127.* ]] || echo "rayherd:nameless yes"
+  fi
+}
+
+# Print those "address port" pairs that take no connection.
+report_closed_ports() {
+  while (($#)); do
+    {
+      # shellcheck disable=SC2016
+      timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null || echo "rayherd:closed $1 $2"
+    } &
+    shift 2
+  done
+  wait
+}
+
+# Let one controller at a time change the cluster: take_lease HOLDER SECONDS FORCE.
+take_lease() {
+  local holder until now
+  mkdir -p "$cluster_folder" && exec 9>>"$cluster_folder/lease" && flock -w 5 9 || return
+  now=$(date +%s)
+  read -r until holder <"$cluster_folder/lease"
+  if [[ $holder && $holder != "$1" && ! $3 && $until =~ ^[0-9]+$ ]] && ((until > now)); then
+    echo "rayherd:holder $holder"
+  else
+    echo "$((now + $2)) $1" >"$cluster_folder/lease"
+  fi
+}

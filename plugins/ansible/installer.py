@@ -1,0 +1,79 @@
+"""The installer's face to rayherd."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from rayherd.api import (
+    Assignment,
+    Context,
+    Draft,
+    Host,
+    Installer,
+    Instance,
+    Job,
+    Outcome,
+    Stamp,
+)
+from rayherd.plugins.ansible import fingerprints
+from rayherd.plugins.ansible.probe import Prober, findings
+from rayherd.plugins.ansible.secrets import check_secrets
+
+
+class AnsibleInstaller(Installer):
+    type = "ansible"
+    schema: ClassVar[Mapping[str, Any]] = {
+        "max_hosts_in_flight": {
+            "type": "integer",
+            "min": 1,
+            "meta": {"doc": "Hosts that one job works on at once; about 10 MB each. Default 64."},
+        }
+    }
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._prober = Prober(self.spec)
+        self._in_flight: int = self.spec.installer.get("max_hosts_in_flight", 64)
+
+    @classmethod
+    def prepare(cls, draft: Draft) -> None:
+        check_secrets(draft)
+
+    def fingerprints(self, node_type: str) -> Stamp:
+        return fingerprints.wanted(self.spec, self.spec.node_types[node_type], self._mounts_digest)
+
+    @cached_property
+    def _mounts_digest(self) -> str:
+        return fingerprints.mounts_digest(self.context)
+
+    def apply(self, assignments: Sequence[Assignment], job: Job) -> None:
+        from rayherd.plugins.ansible.waves import Waves  # Needed only in jobs.
+
+        Waves(self.spec, self._prober, job, self._in_flight).run(assignments)
+
+    def inspect(self, instances: Sequence[Instance], head: Host | None) -> Iterator[Outcome]:
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+
+        with ThreadPoolExecutor(self._in_flight) as threads:
+            looks = [threads.submit(self._prober.probe, instance, head) for instance in instances]
+            yield from (look.result().outcome for look in as_completed(looks))
+
+    def read_token(self, head: Instance) -> str | None:
+        assert head.host
+        script = 'echo "rayherd:token $(cat ~/.ray/auth_token)"'
+        return next(iter(findings(self._prober.ssh.run(head.host, script).stdout)["token"]), None)
+
+    def closed_ports(
+        self, source: Host, targets: Sequence[tuple[str, int]]
+    ) -> set[tuple[str, int]]:
+        words = [str(part) for target in targets for part in target]
+        closed = self._prober.call(source, f"report_closed_ports {shlex.join(words)}")["closed"]
+        return {(address, port) for address, port in targets if f"{address} {port}" in closed}
+
+    def lease(self, head: Host, holder: str, seconds: float, force: bool = False) -> str | None:
+        words = [holder, str(int(seconds)), "yes" if force else ""]
+        found = self._prober.call(head, f"take_lease {shlex.join(words)}")
+        return next(iter(found["holder"]), None)

@@ -1,0 +1,121 @@
+"""One run of Ansible: render the playbook, write the inventory, follow the events."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from rayherd.api import (
+    ClusterSpec,
+    Hook,
+    Job,
+    Outcome,
+    Step,
+    connection_vars,
+    inventory_name,
+    literal,
+    make_private_dir,
+    run_playbook,
+)
+from rayherd.plugins.ansible.playbook_files import edits, playbook
+from rayherd.plugins.ansible.probe import Prober
+from rayherd.plugins.ansible.scripts import Scripts, Work
+from rayherd.plugins.ansible.transcript import Transcript
+
+
+class Play:
+    def __init__(
+        self, spec: ClusterSpec, prober: Prober, job: Job, scripts: Scripts, secrets: Sequence[str]
+    ) -> None:
+        self._spec, self._prober, self._job, self._scripts = spec, prober, job, scripts
+        self._secrets = secrets
+
+    def run(
+        self,
+        wave: Sequence[Work],
+        folder: Path,
+        head_is_up: bool,
+        finish: Callable[[Work, Outcome], None],
+    ) -> None:
+        open_hosts = {
+            inventory_name(work.host.name): Transcript(work, self._job, self._secrets)
+            for work in wave
+        }
+
+        def on_event(event: Mapping[str, Any]) -> None:
+            name = event.get("event_data", {}).get("host")
+            if name in open_hosts and (outcome := open_hosts[name].follow(event)):
+                finish(open_hosts.pop(name).work, outcome)
+
+        said = ""
+        try:
+            hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
+            site = make_private_dir(folder) / "site.yml"
+            site.write_text(self._render(wave, hooks, head_is_up))
+            hosts = {
+                name: self._variables(host.work, hooks, make_private_dir(folder / "hosts" / str(n)))
+                for n, (name, host) in enumerate(open_hosts.items())
+            }
+            said = run_playbook(
+                self._spec, site, hosts, folder, on_event, lambda: self._job.cancelled
+            )
+        except Exception as error:
+            said = f"{type(error).__name__}: {error}"
+        for transcript in open_hosts.values():
+            finish(transcript.work, transcript.cut_short(said))
+
+    def _render(self, wave: Sequence[Work], hooks: Sequence[Hook], head_is_up: bool) -> str:
+        """Only our own words and paths go into the playbook; the operator's are variables."""
+        phases = {str(step) for work in wave for step in work.steps}
+        setting_up = [work.node_type for work in wave if Step.SETUP in work.steps]
+        if any(
+            t.initialization_commands or edits(self._spec, "initialize.yml") for t in setting_up
+        ):
+            phases.add("initialize")
+        if any(node_type.docker for node_type in setting_up):
+            phases.add("container")
+        if "start" in phases and not head_is_up:
+            phases.add("wait_for_head")
+        by_point = defaultdict(list)
+        for index, hook in enumerate(hooks):
+            if hook.point.partition("_")[2] in phases:
+                by_point[hook.point].append({"index": index, "is_role": hook.is_role})
+        template = jinja2.Template(
+            playbook(self._spec, "site.yml.j2").read_text(encoding="utf-8-sig"),
+            trim_blocks=True,
+            undefined=jinja2.StrictUndefined,
+        )
+
+        def file(name: str) -> str:
+            return "!unsafe '{}'".format(str(playbook(self._spec, name)).replace("'", "''"))
+
+        return template.render(phases=phases, hooks=by_point, file=file)
+
+    def _variables(self, work: Work, hooks: Sequence[Hook], folder: Path) -> dict[str, Any]:
+        self._scripts.write(work, folder)
+        instance, node_type, ssh = work.assignment.instance, work.node_type, self._prober.ssh
+        variables = {
+            "rayherd_cluster": self._spec.name,
+            "rayherd_cluster_dir": str(self._spec.path.parent),
+            "rayherd_host": instance.name,
+            "rayherd_instance_id": instance.id,
+            "rayherd_node_type": node_type.name,
+            "rayherd_is_head": instance.is_head,
+            "rayherd_head_ip": self._scripts.head_address(work),
+            "rayherd_resources": {**node_type.resources, **work.host.resources},
+            "rayherd_labels": {**node_type.labels, **work.host.labels},
+            "rayherd_steps": [str(step) for step in Step if step in work.steps],
+            "rayherd_run": f"bash ~/{self._prober.folder(instance)}/run",
+            "rayherd_local": shlex.join(["sh", str(folder / "local")]),
+            "rayherd_has_container": bool(node_type.docker),
+            "rayherd_initialization_count": len(node_type.initialization_commands),
+            "rayherd_unshared_ssh_args": shlex.join(ssh.options(work.host, shared=False)),
+            "rayherd_tasks": [str(hook.path) for hook in hooks],
+            "rayherd_own_tasks": [hooks.index(hook) for hook in node_type.hooks],
+        }
+        return {**connection_vars(work.host, ssh), **literal(variables)}

@@ -1,0 +1,71 @@
+"""Reading secrets at the moment of use, and keeping them out of logs."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+
+from rayherd.api import AnsibleConfig, ClusterSpec, Draft
+
+_SHORTEST_MASKED = 4
+
+
+class MissingSecret(Exception):
+    pass
+
+
+def check_secrets(draft: Draft) -> None:
+    for name, source in draft.config.get("environment", {}).get("secrets", {}).items():
+        # Only a warning: `down` and `status` must work without it.
+        if draft.check_files and "env" in source and source["env"] not in os.environ:
+            key = ("environment", "secrets", name)
+            draft.warn(key, f"{source['env']} is not set here, so no host can be set up.")
+
+
+def read_secrets(spec: ClusterSpec) -> dict[str, str]:
+    secrets = spec.environment.secrets
+    vaults = {path: _open_vault(spec, path) for path in {s.vault for s in secrets} if path}
+    values = {}
+    for secret in secrets:
+        value = (vaults[secret.vault] if secret.vault else os.environ).get(secret.key)
+        if not isinstance(value, str):
+            place = secret.vault or "the controller's environment"
+            raise MissingSecret(f"secret {secret.name}: {secret.key} is not set in {place}")
+        values[secret.name] = value
+    return values
+
+
+def _open_vault(spec: ClusterSpec, path: Path) -> dict[str, object]:
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(
+            [*AnsibleConfig.command("vault"), "decrypt", "--output=-", str(path)],
+            env=AnsibleConfig(spec.path.parent).environment(Path(folder)),
+            cwd=spec.path.parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+        )
+    if done.returncode:
+        raise MissingSecret(
+            f"{path} cannot be decrypted. Is it a vault file, and does vault_password_file in "
+            "ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE, name its password?"
+        )
+    try:
+        # The base loader keeps a value such as 0123 as the text that it is.
+        return dict(yaml.load(done.stdout, yaml.BaseLoader))
+    except (yaml.YAMLError, TypeError, ValueError):
+        raise MissingSecret(f"{path} does not hold a YAML mapping") from None
+
+
+def mask(text: str, secrets: Iterable[str]) -> str:
+    lines = {line for secret in secrets for line in secret.splitlines()}
+    for line in sorted(lines, key=len, reverse=True):
+        if len(line) >= _SHORTEST_MASKED:
+            text = text.replace(line, "***")
+    return text

@@ -1,0 +1,143 @@
+"""Gathering hosts into runs of Ansible, so that a slow or dead host holds up no other."""
+
+from __future__ import annotations
+
+import fcntl
+import queue
+import threading
+import time
+from collections.abc import Sequence
+
+from rayherd.api import Assignment, ClusterSpec, Failure, Fault, Job, NodeType, Outcome, Step
+from rayherd.plugins.ansible.play import Play
+from rayherd.plugins.ansible.probe import Look, Prober
+from rayherd.plugins.ansible.scripts import Scripts, Work
+from rayherd.plugins.ansible.secrets import MissingSecret, read_secrets
+
+#: A run of Ansible costs about a second, so hosts that answer this close together share one.
+_QUIET_S = 0.4
+_RETRY_S = 1.0
+_ALWAYS = frozenset({Step.START, Step.STOP})
+
+
+class Waves:
+    def __init__(self, spec: ClusterSpec, prober: Prober, job: Job, limit: int) -> None:
+        self._spec, self._prober, self._job, self._limit = spec, prober, job, limit
+        self._slots = threading.Semaphore(limit)
+        self._arrivals: queue.Queue[Work | None] = queue.Queue()
+        self._crowded = False
+
+    def run(self, assignments: Sequence[Assignment]) -> None:
+        job = self._job
+        try:
+            secrets = read_secrets(self._spec)
+        except MissingSecret as error:
+            if any(Step.STOP not in assignment.steps for assignment in assignments):
+                for assignment in assignments:
+                    failure = Failure(Fault.MISCONFIGURED, str(error), step="prepare")
+                    job.report(Outcome(assignment.instance.id, failure))
+                return
+            secrets = {}
+        self._crowded = len(assignments) > self._limit
+        gate_is_open = self._guard_gate()
+        threading.Thread(target=self._admit, args=(assignments,), daemon=True).start()
+        # Load it while the hosts are being probed.
+        import ansible_runner  # noqa: F401
+
+        scripts = Scripts(self._spec, self._prober, job, secrets)
+        plays: list[threading.Thread] = []
+        expected = len(assignments)
+        while expected and not job.cancelled:
+            wave, expected = self._gather(expected)
+            if wave:
+                play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])
+                folder = job.directory / f"wave-{len(plays)}"
+                arguments = (wave, folder, gate_is_open.is_set(), self._finish)
+                plays.append(threading.Thread(target=play.run, args=arguments))
+                plays[-1].start()
+        for thread in plays:
+            thread.join()
+
+    def _gather(self, expected: int) -> tuple[list[Work], int]:
+        wave: list[Work] = []
+        while expected:
+            try:
+                work = self._arrivals.get(timeout=_QUIET_S)
+            except queue.Empty:
+                break
+            expected -= 1
+            wave += [work] if work else []
+        return wave, expected
+
+    def _guard_gate(self) -> threading.Event:
+        """Hold a lock, on which the playbook's workers wait, until the head's result is in."""
+        gate = (self._job.directory / "gate").open("w")
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        is_open = threading.Event()
+
+        def guard() -> None:
+            with gate:
+                if self._job.wait_for_head():
+                    gate.write("open")
+                    is_open.set()
+
+        threading.Thread(target=guard, daemon=True).start()
+        return is_open
+
+    def _admit(self, assignments: Sequence[Assignment]) -> None:
+        for assignment in assignments:
+            self._slots.acquire()
+            threading.Thread(target=self._reach, args=(assignment,), daemon=True).start()
+
+    def _reach(self, assignment: Assignment) -> None:
+        work = None
+        try:
+            self._job.progress(assignment.instance.id, "connecting")
+            give_up = time.monotonic() + assignment.patience
+            look = self._prober.probe(assignment.instance, self._job.head)
+            while look.outcome.failure and time.monotonic() < give_up and not self._job.cancelled:
+                time.sleep(_RETRY_S)
+                look = self._prober.probe(assignment.instance, self._job.head)
+            work = self._narrow(assignment, look)
+        finally:
+            if work is None:
+                self._slots.release()
+            self._arrivals.put(work)
+
+    def _narrow(self, assignment: Assignment, look: Look) -> Work | None:
+        """The work that the host needs; or None, with its outcome reported."""
+        instance, facts = assignment.instance, look.outcome.facts
+        if facts is None:
+            self._job.report(look.outcome)
+            return None
+        # A removed node type still has hosts to stop.
+        node_type = self._spec.node_types.get(instance.node_type) or NodeType(instance.node_type)
+        needed = facts.stamp.steps_to(assignment.wanted) | _ALWAYS
+        if node_type.docker and Step.START in assignment.steps and Step.SETUP in assignment.steps:
+            # Its image may have moved, and a new container has nothing in it.
+            needed |= {Step.SETUP, Step.SYNCED_FILES}
+        if not self._spec.synced_files or instance.is_head:
+            needed -= {Step.SYNCED_FILES}
+        steps = assignment.steps & needed
+        failure = None
+        shares = assignment.take_over or self._spec.share_hosts
+        if Step.START in steps and facts.foreign_ray and not shares:
+            failure = Failure(
+                Fault.REFUSED,
+                "runs a Ray that is not this cluster's. Stop that one, end it with "
+                "`rayherd up --take-over`, or set share_hosts",
+                step="prepare",
+            )
+        elif self._spec.mounts and Step.MOUNTS in steps and not look.has_rsync:
+            failure = Failure(Fault.FAILED, "has no rsync, which file_mounts need", step="mounts")
+        if failure or not steps:
+            self._job.report(Outcome(instance.id, failure, facts))
+            return None
+        return Work(assignment, node_type, look, steps)
+
+    def _finish(self, work: Work, outcome: Outcome) -> None:
+        self._job.report(outcome)
+        if self._crowded and not work.assignment.instance.is_head:
+            # Each open connection is a process, so their number is held to the limit too.
+            self._prober.ssh.control(work.host, "stop")
+        self._slots.release()
