@@ -1,0 +1,67 @@
+"""How one empty machine would be filled, and how good a choice that makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rayherd.model.spec import NodeType
+from rayherd.planning.scheduler.needs import Amounts, Need, Wanted
+from rayherd.planning.scheduler.stock import Stock
+
+
+class Cost(NamedTuple):
+    """Lower is better, and earlier fields decide first."""
+
+    suspect: bool
+    selector: int
+    wastes_accelerator: bool
+    negated_worth: float
+    negated_priority: int
+    resource_kinds: int
+    node_type: str
+
+
+@dataclass(slots=True)
+class Fill:
+    stock: Stock
+    load: Wanted
+    #: What the load leaves of the machine.
+    free: Amounts
+
+    @classmethod
+    def of(cls, stock: Stock, wanted: Wanted, most: int) -> Fill:
+        """Fill a machine in packing order, with at most `most` of each need."""
+        free, labels = dict(stock.kind.total), stock.kind.labels
+        load = {}
+        for need, count in wanted.items():
+            if room := need.room(free, labels):
+                load[need] = min(room, count, most)
+                need.subtract(free, load[need])
+        return cls(stock, load, free)
+
+    def repeats(self, wanted: Wanted) -> int:
+        """How many machines can be filled just like this."""
+        copies = min(wanted.get(need, 0) // count for need, count in self.load.items())
+        return min(copies, self.stock.room())
+
+    def cost(self, lead: Need, wanted: Wanted, node_types: Mapping[str, NodeType]) -> Cost:
+        """Judge the machine as a home for `lead`; the rest of the load rides along."""
+        kind = self.stock.kind
+        work = sum(need.size * count for need, count in self.load.items())
+        shares = [1 - self.free[name] / amount for name, amount in kind.total.items() if amount]
+        used = sum(shares) / len(shares) if shares else 0.0
+        if self.stock.group_size > 1:
+            used *= min(1.0, self.repeats(wanted) / self.stock.group_size)
+        node_type = node_types.get(kind.node_type)
+        return Cost(
+            suspect=self.stock.suspect,
+            selector=lead.choice(kind.labels) or 0,
+            wastes_accelerator=kind.accelerated and not lead.accelerated,
+            # Work alone would pick the largest machine, and use alone the smallest.
+            negated_worth=-round(work * used, 12),
+            negated_priority=-node_type.priority if node_type else 0,
+            resource_kinds=len(kind.total),
+            node_type=kind.node_type,
+        )

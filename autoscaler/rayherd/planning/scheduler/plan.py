@@ -1,0 +1,143 @@
+"""The steps of one scheduling pass, in order."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+
+from rayherd.model.sizing import Grow, Sizing, SizingRequest, Unmet
+from rayherd.planning.scheduler.catalog import Catalog, Machine
+from rayherd.planning.scheduler.gangs import place_gangs
+from rayherd.planning.scheduler.launches import Launch, Launches
+from rayherd.planning.scheduler.minimums import launch_minimums
+from rayherd.planning.scheduler.needs import Need
+from rayherd.planning.scheduler.pacing import pace
+from rayherd.planning.scheduler.packing import Bin, Entry, Job, Packing
+from rayherd.planning.scheduler.placements import Placement
+from rayherd.planning.scheduler.reservation import reserve
+from rayherd.planning.scheduler.shrinking import find_idle, find_surplus
+from rayherd.planning.scheduler.stock import OfferedStock, Shelf, shelve, shelve_held
+from rayherd.planning.scheduler.verdicts import Verdicts, summarize
+
+
+def schedule(request: SizingRequest) -> Sizing:
+    """Decide what to launch and what to give up. There is at most one `Grow` per supply."""
+    return _plan(request).sizing
+
+
+def schedule_with_placements(request: SizingRequest) -> tuple[Sizing, list[Placement]]:
+    """Like `schedule`, together with the packing that backs the decision."""
+    plan = _plan(request)
+    supplies = {machine: launch.supply.id for launch in plan.now for machine in launch.machines}
+    placements = [
+        Placement(
+            bin.machine.id, supplies.get(bin.machine, ""), need.shape, count, gang, is_reserved
+        )
+        for entries, is_reserved in ((plan.reserved, True), (plan.pending, False))
+        for bin, need, count, gang in entries
+        if bin.machine.node or bin.machine in supplies
+    ]
+    return plan.sizing, placements
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    sizing: Sizing
+    now: list[Launch]
+    reserved: list[Entry]
+    pending: list[Entry]
+
+
+def _plan(request: SizingRequest) -> _Plan:
+    catalog, launches = Catalog(request), Launches(request)
+    verdicts = Verdicts(catalog, launches)
+    offered = shelve(OfferedStock(supply, kind, launches) for supply, kind in catalog.supplies)
+
+    surplus = find_surplus(request)
+    dropped = {shrink.node for shrink in surplus}
+    nodes = [node for node in request.nodes if node.id not in dropped]
+    launch_minimums(request, nodes, catalog, launches)
+
+    expendable = {shrink.node for shrink in find_idle(request, nodes)}
+    machines = _in_order_of_use([m for m in catalog.machines if m.id not in dropped], expendable)
+
+    asked = catalog.wanted(request.demand.reserved)
+    held = machines + launches.machines
+    reserved, left = reserve(asked, held, expendable, offered, request.node_types)
+    verdicts.judge_reservation(asked, left)
+    pending = _place_pending(request, catalog, machines, offered, launches, verdicts)
+
+    for_gangs = {entry.bin.machine for entry in pending if entry.gang}
+    now, later = pace(launches.planned, nodes, request.upscaling_speed, for_gangs)
+    delayed = {machine for launch in later for machine in launch.machines}
+    verdicts.waiting += _delayed_work(request, reserved, delayed, reserved=True)
+    verdicts.waiting += _delayed_work(request, pending, delayed, reserved=False)
+
+    needed = {entry.bin.machine.id for entry in reserved + pending if entry.bin.machine.node}
+    sizing = Sizing(
+        grow=tuple(_grows(now)),
+        idle=tuple(find_idle(request, nodes, needed)),
+        surplus=tuple(surplus),
+        infeasible=tuple(verdicts.infeasible),
+        waiting=tuple(verdicts.waiting),
+    )
+    return _Plan(sizing, now, reserved, pending)
+
+
+def _in_order_of_use(machines: list[Machine], expendable: Set[str]) -> list[Machine]:
+    """Work goes first to nodes that stay anyway, and there to those without accelerators."""
+
+    def order(machine: Machine) -> tuple[bool, bool, float, str]:
+        idle_s = machine.node.idle_s if machine.node else None
+        return machine.id in expendable, machine.kind.accelerated, idle_s or 0.0, machine.id
+
+    return sorted(machines, key=order)
+
+
+def _place_pending(
+    request: SizingRequest,
+    catalog: Catalog,
+    machines: list[Machine],
+    offered: list[Shelf],
+    launches: Launches,
+    verdicts: Verdicts,
+) -> list[Entry]:
+    bins, coming = [], []
+    for machine in machines + launches.machines:
+        if machine.node and machine.node.running:
+            bins.append(Bin(machine, catalog.available(machine.node)))
+        else:
+            coming.append(machine)
+    # Machines on their way are picked as they were when launched, so the same work fits again.
+    packing = Packing(bins, (shelve_held(coming), offered), request.node_types)
+
+    requests = catalog.wanted(request.demand.requests)
+    # Work that only existing nodes can hold goes ahead of all that could go elsewhere.
+    bound = Job({need: count for need, count in requests.items() if not need.launchable})
+    rest = Job({need: count for need, count in requests.items() if need.launchable})
+    packing.place(bound)
+    place_gangs(request.demand.gangs, catalog, packing, launches, verdicts)
+    packing.place(rest)
+    verdicts.judge_requests(bound.wanted | rest.wanted)
+    return packing.entries
+
+
+def _delayed_work(
+    request: SizingRequest, entries: list[Entry], delayed: Set[Machine], *, reserved: bool
+) -> list[Unmet]:
+    counts: Counter[Need] = Counter()
+    for entry in entries:
+        if entry.bin.machine in delayed:
+            counts[entry.need] += entry.copies
+    reason = f"launches are paced by upscaling_speed ({request.upscaling_speed:g})"
+    return [Unmet(need.shape, count, reason, reserved) for need, count in counts.items()]
+
+
+def _grows(launches: list[Launch]) -> Iterator[Grow]:
+    by_supply: defaultdict[str, list[Launch]] = defaultdict(list)
+    for launch in launches:
+        by_supply[launch.supply.id].append(launch)
+    for supply, batch in by_supply.items():
+        count = sum(len(launch.machines) for launch in batch)
+        yield Grow(supply, count, summarize([launch.reason for launch in batch]))

@@ -1,0 +1,50 @@
+"""Ray's own scheduler is the oracle."""
+
+from collections import Counter
+
+import pytest
+
+from rayherd.model.demand import Gang
+from rayherd.planning.scheduler import schedule_with_placements
+from tests.scheduler.audit import audit
+from tests.scheduler.builders import launched
+from tests.scheduler.random_cases import random_request
+from tests.scheduler.ray_oracle import ask_ray, shape_of, to_ray
+
+SEEDS = range(300)
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    requests = map(random_request, SEEDS)
+    return [(each, *schedule_with_placements(each), ask_ray(to_ray(each))) for each in requests]
+
+
+def test_every_packing_is_valid(outcomes):
+    for request, sizing, placements, _ in outcomes:
+        audit(request, sizing, placements)
+
+
+def test_all_that_ray_places_is_placed(outcomes):
+    behind = []
+    for seed, (_, sizing, _, reply) in zip(SEEDS, outcomes, strict=True):
+        left_by_ray = Counter(map(shape_of, reply.infeasible_resource_requests))
+        gangs_left_by_ray = {gang.details for gang in reply.infeasible_gang_resource_requests}
+        for unmet in sizing.waiting + sizing.infeasible:
+            if unmet.reserved:
+                ray_did_better = not reply.infeasible_cluster_resource_constraints
+            elif isinstance(unmet.what, Gang):
+                ray_did_better = unmet.what.id not in gangs_left_by_ray
+            else:
+                ray_did_better = unmet.count > left_by_ray[unmet.what]
+            if ray_did_better:
+                behind.append((seed, unmet))
+
+    assert behind == []
+
+
+def test_no_more_is_launched_than_ray_launches(outcomes):
+    ours = sum(sum(launched(sizing).values()) for _, sizing, _, _ in outcomes)
+    rays = sum(launch.count for *_, reply in outcomes for launch in reply.to_launch)
+
+    assert 0 < ours <= rays
