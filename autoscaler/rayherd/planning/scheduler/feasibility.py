@@ -45,6 +45,9 @@ class Feasibility:
         for need in bundles:
             if lack := self.lacks(need):
                 return lack
+        endless = [kind for kind, count in self._offered.items() if count >= UNLIMITED]
+        if all(any(kind.room(need) for kind in endless) for need in bundles):
+            return ""
         if gang.strategy is Strategy.STRICT_SPREAD:
             return self._lacks_hosts(gang, bundles)
         for need, count in bundles.items():
