@@ -1,0 +1,40 @@
+"""The provider: a table of contents for the other modules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rayherd.api import Context, Draft, Instance, LaunchRequest, Offer, Provider
+from rayherd.plugins.aws import config
+from rayherd.plugins.aws.catalog import Catalog
+from rayherd.plugins.aws.ec2 import Ec2
+from rayherd.plugins.aws.launch import Launch
+from rayherd.plugins.aws.machines import as_instance, is_live, list_machines
+from rayherd.plugins.aws.release import release
+
+
+class AwsProvider(Provider):
+    type = "aws"
+    schema = config.SCHEMA
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._ec2 = Ec2(context.spec)
+        self._catalog = Catalog(self._ec2, context)
+
+    @classmethod
+    def prepare(cls, draft: Draft) -> None:
+        config.prepare(draft)
+
+    def offers(self) -> Sequence[Offer]:
+        return [Offer(name, resources) for name, resources in self._catalog.resources().items()]
+
+    def instances(self) -> Sequence[Instance]:
+        machines = list_machines(self._ec2, self.spec.name)
+        return [as_instance(machine, self.context) for machine in machines if is_live(machine)]
+
+    def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        return Launch(self._ec2, self._catalog, self.context, request).run()
+
+    def terminate(self, instance_ids: Sequence[str]) -> None:
+        release(self._ec2, self.context, instance_ids)
