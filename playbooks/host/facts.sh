@@ -22,6 +22,7 @@ report_facts() {
   if [[ $engine ]] && ! container_is_ours; then
     echo "rayherd:stamp_setup lost"
   else
+    [[ $engine ]] && echo "rayherd:process container"
     inside report_processes
     ((${#synced_paths[@]})) && inside report_synced_files "${synced_paths[@]}"
   fi

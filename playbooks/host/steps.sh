@@ -78,6 +78,7 @@ record() {
 }
 
 stop_ray() {
+  local old_engine old_container
   rm -f "$folder/stamp.start"
   if [[ ! $engine ]] || container_is_ours; then
     if ((${#stop_commands[@]})) && [[ $(inside report_processes) || $1 == always ]]; then
@@ -89,7 +90,8 @@ stop_ray() {
   # A node that ran without a container before it was given one, or the other way round.
   [[ ! $engine ]] || end_marked "RAYHERD_NODE=$mark" "$grace"
   if [[ -s $folder/container && $(<"$folder/container") != "$engine $container" ]]; then
-    (read -r engine container <"$folder/container" && remove_container)
+    read -r old_engine old_container <"$folder/container"
+    engine=$old_engine container=$old_container remove_container
   fi
   echo "$engine $container" >"$folder/container"
 }

@@ -200,7 +200,8 @@ class Scripts:
         head_type = self._spec.node_types[self._spec.head_node_type]
         options = ["--ignore-missing-args", *rsync_filters(self._spec)]
         pull = self._rsync(options, f"host:./{name}", f"{stage}/", folder, head_type, "head-ssh")
-        once = f"[ -e {shlex.quote(f'{stage}.done')} ] || {{ {pull} && : >{shlex.quote(f'{stage}.done')}; }}"
+        done = shlex.quote(f"{stage}.done")
+        once = f"[ -e {done} ] || {{ {pull} && : >{done}; }}"
         source = shlex.quote(f"{stage}/{name}")
         push = self._rsync([], f"{stage}/{name}", "host:./", folder, work.node_type)
         return (

@@ -33,6 +33,7 @@ _TEXTS = {"schema": {"type": "string"}}
 class OnPremProvider(Provider):
     type = "local"
     reuses_hosts = True
+    poll_interval_s = 0.1
     schema: ClassVar[Mapping[str, Any]] = {
         "head_ip": _rule("string", "The head's address, or its name in the inventory."),
         "external_head_ip": _rule(

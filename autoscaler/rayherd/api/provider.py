@@ -29,6 +29,8 @@ class Provider(Plugin, ABC):
     manages_head: ClassVar[bool] = True
     #: rayherd only reports: it launches, drains and stops nothing, and writes nothing to Ray.
     watch_only: ClassVar[bool] = False
+    #: The pause between the passes of `rayherd run`, each of which lists the instances.
+    poll_interval_s: ClassVar[float] = 5.0
 
     @property
     def instant(self) -> bool:

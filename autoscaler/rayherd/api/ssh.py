@@ -35,10 +35,7 @@ class Ssh:
         options = ["-o", f"ControlPath={self.socket(host) if shared else 'none'}"]
         options += ["-o", "ControlMaster=auto", "-o", "ControlPersist=60"]
         if host.jump:
-            # ssh expands % once more in a proxy command.
-            hop = shlex.join(["ssh", *self.options(host.jump)]).replace("%", "%%")
-            through = shlex.quote(host.jump.address).replace("%", "%%")
-            options += ["-o", f"ProxyCommand={hop} -W '[%h]:%p' -- {through}"]
+            options += self.through(host.jump)
         if host.port:
             options += ["-o", f"Port={host.port}"]
         if host.user:
@@ -57,6 +54,13 @@ class Ssh:
         ):
             options += ["-o", default]
         return options
+
+    def through(self, jump: Host) -> list[str]:
+        """The arguments that make `jump` a jump host."""
+        # ssh expands % once more in a proxy command.
+        hop = shlex.join(["ssh", *self.options(jump)]).replace("%", "%%")
+        address = shlex.quote(jump.address).replace("%", "%%")
+        return ["-o", f"ProxyCommand={hop} -W '[%h]:%p' -- {address}"]
 
     def command(self, host: Host, remote: str, extra: Sequence[str] = ()) -> list[str]:
         """The arguments that run the shell text `remote` in the host's home folder.

@@ -23,12 +23,14 @@ def build(draft: Draft, plugins: tuple[str, ...]) -> ClusterSpec:
     sections = dict(config.get("available_node_types", {}))
     if head in sections and sections[head].get("max_workers"):
         # Ray lets the head's type have workers too. Here a type has one role.
-        sections[f"{head}.worker"] = sections[head]
+        sections[f"{head}-worker"] = sections[head]
     workers = [section for name, section in sections.items() if name != head]
     max_workers = config.get("max_workers", sum(s.get("max_workers", 0) for s in workers))
     min_workers = config.get("min_workers", 0)
-    if min_workers > max_workers:
+    # With no node types in the file, the provider has yet to say what the maximum is.
+    if min_workers > max_workers and (sections or "max_workers" in config):
         draft.warn(("min_workers",), f"is lowered to max_workers, {max_workers}.")
+        min_workers = max_workers
     node_types = {
         name: _node_type(draft, name, section, name == head, max_workers)
         for name, section in sections.items()
@@ -40,7 +42,7 @@ def build(draft: Draft, plugins: tuple[str, ...]) -> ClusterSpec:
         node_types=node_types,
         head_node_type=head,
         max_workers=max_workers,
-        min_workers=min(min_workers, max_workers),
+        min_workers=min_workers,
         installer=config["installer"],
         plugins=plugins,
         auth=draft.auth(),

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rayherd.api import Draft, KeyPath, did_you_mean
 
@@ -35,7 +36,8 @@ def drop_retired_keys(draft: Draft) -> None:
         if draft.config.pop(name, None) is not None:
             draft.warn((name,), "only old versions of Ray used this key; it is ignored.")
     for name in ("head_node", "worker_nodes"):
-        if draft.config.pop(name, None):
+        # Some plugins' files set it to true, which says nothing.
+        if (value := draft.config.pop(name, None)) and value is not True:
             draft.error(
                 (name,),
                 "is no longer read, by Ray either. Describe the nodes under available_node_types "
@@ -84,7 +86,7 @@ def mount_source(draft: Draft, text: str) -> Path:
     return here if not beside.exists() and here.exists() else beside
 
 
-def check_local_files(draft: Draft) -> None:
+def check_sources(draft: Draft) -> None:
     config = draft.config
     for target, text in config.get("file_mounts", {}).items():
         source, here = mount_source(draft, text), Path(text).absolute()
@@ -103,20 +105,24 @@ def check_local_files(draft: Draft) -> None:
     for name in ("file_mounts", "cluster_synced_files"):
         if config.get(name) and not shutil.which("rsync"):
             draft.error((name,), "needs rsync, which is not installed on this machine.")
-    sections: list[tuple[KeyPath, dict[str, object]]] = [((), config)]
-    sections += [
-        (("available_node_types", name), section)
-        for name, section in config.get("available_node_types", {}).items()
-    ]
-    for prefix, section in sections:
+    for prefix, section in _sections(draft):
         for key, text in _texts(section.get("tasks", {}), (*prefix, "tasks")):
             _require(draft, key, text, draft.local_path(text))
-        for key, text in _texts(section.get("auth", {}), (*prefix, "auth")):
-            if key[-1] == "ssh_private_key" and text:
-                _require(draft, key, text, draft.local_path(text))
-    for key, text in _texts(config.get("environment", {}), ("environment",)):
-        if key[1] == "secrets" and key[-1] == "vault":
-            _require(draft, key, text, draft.local_path(text))
+    for name, secret in config.get("environment", {}).get("secrets", {}).items():
+        if text := secret.get("vault"):
+            _require(draft, ("environment", "secrets", name, "vault"), text, draft.local_path(text))
+
+
+def check_keys(draft: Draft) -> None:
+    for prefix, section in _sections(draft):
+        if text := section.get("auth", {}).get("ssh_private_key"):
+            _require(draft, (*prefix, "auth", "ssh_private_key"), text, draft.local_path(text))
+
+
+def _sections(draft: Draft) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    yield (), draft.config
+    for name, section in draft.config.get("available_node_types", {}).items():
+        yield ("available_node_types", name), section
 
 
 def _require(draft: Draft, key: KeyPath, text: str, path: Path) -> None:

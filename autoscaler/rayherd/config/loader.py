@@ -41,9 +41,16 @@ class Loaded:
 
 
 def load(
-    path: Path, *, check_files: bool = True, overrides: Mapping[str, Any] | None = None
+    path: Path,
+    *,
+    check_files: bool = True,
+    sets_up: bool = True,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Loaded:
-    """Load a cluster file, with `overrides` in place of top-level keys. Raises BadInput."""
+    """Load a cluster file, with `overrides` in place of top-level keys. Raises BadInput.
+
+    A command that `sets_up` no host, such as `down`, works without the mounts' sources.
+    """
     draft = _parse(path)
     draft.check_files = check_files
     cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -64,7 +71,9 @@ def load(
     _run_plugin_code(draft, provider, lambda: validate(draft, cluster_schema(provider, installer)))
     draft.config.setdefault("cluster_name", "default")
     if check_files:
-        checks.check_local_files(draft)
+        checks.check_keys(draft)
+    if check_files and sets_up:
+        checks.check_sources(draft)
     if provider and installer and draft.config.keys() >= {"provider", "installer"}:
         for plugin in (provider, installer):
             _run_plugin_code(draft, plugin, partial(plugin.prepare, draft))

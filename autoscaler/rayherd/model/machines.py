@@ -26,8 +26,8 @@ class Host:
     local: bool = False
     jump: Host | None = None
     #: This host's own resources and labels, laid over those of its node type.
-    resources: Resources = field(default_factory=dict)
-    labels: Labels = field(default_factory=dict)
+    resources: Resources = field(default_factory=dict, hash=False)
+    labels: Labels = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

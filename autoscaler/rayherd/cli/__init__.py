@@ -1,0 +1,1 @@
+"""Arguments in, text or JSON out. No decisions are made here."""

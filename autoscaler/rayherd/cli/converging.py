@@ -1,0 +1,152 @@
+"""`up` and `down`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from argparse import SUPPRESS, ArgumentParser, Namespace
+
+from rayherd.api import Ssh
+from rayherd.cli import failures, progress
+from rayherd.cli.errors import print_problems
+from rayherd.cli.exits import Exit, Refused
+from rayherd.cli.options import add_up_options, add_yes, cluster_command
+from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
+from rayherd.cli.summary import summary
+from rayherd.model.ledger import Scope
+from rayherd.model.passes import Change, Plan, Policy
+from rayherd.planning.lifecycle import SERVING
+from rayherd.reconciler import loops
+from rayherd.reconciler.cluster import Cluster, Pass
+
+
+def configure_up(parser: ArgumentParser) -> None:
+    cluster_command(parser, up)
+    add_up_options(parser)
+    add_yes(parser)
+    # Scripts written for `ray up` pass these. Nothing is ever reported, and the log has it all.
+    for flag in ("--disable-usage-stats", "--use-login-shells", "-v", "--verbose"):
+        parser.add_argument(flag, action="store_true", help=SUPPRESS)
+
+
+def configure_down(parser: ArgumentParser) -> None:
+    cluster_command(parser, down)
+    parser.add_argument("--workers-only", action="store_true", help="keep the head")
+    parser.add_argument(
+        "--keep-min-workers",
+        action="store_true",
+        help="keep min_workers, and the head that they need",
+    )
+    add_yes(parser)
+
+
+def up_policy(options: Namespace) -> Policy:
+    flags = {"min_workers": options.min_workers, "max_workers": options.max_workers}
+    return Policy(
+        Scope.FULL,
+        time.time(),
+        {key: value for key, value in flags.items() if value is not None},
+        options.no_restart,
+        options.restart_only,
+        options.take_over,
+    )
+
+
+def up(options: Namespace) -> int:
+    policy = up_policy(options)
+    with Cluster(
+        options.file,
+        options.cluster_name,
+        overrides=policy.overrides,
+        refresh=options.no_config_cache,
+    ) as cluster:
+        cluster.token.find()  # A token setting that yields none is bad input.
+        if policy.take_over and not options.yes and not _ask("End any other Ray on these hosts?"):
+            raise loops.Declined
+        return converge(cluster, policy, ask=not options.yes, as_json=options.json)
+
+
+def down(options: Namespace) -> int:
+    with Cluster(options.file, options.cluster_name, sets_up=False) as cluster:
+        scope = Scope.HEAD_ONLY if options.workers_only else Scope.DOWN
+        # Whatever runs such a head also keeps up the minimum of workers.
+        if options.keep_min_workers or not cluster.plugins.provider.manages_head:
+            scope = Scope.MIN_WORKERS
+        return converge(
+            cluster, Policy(scope, time.time()), ask=not options.yes, as_json=options.json
+        )
+
+
+def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool = False) -> int:
+    """Run passes until the cluster is settled, showing them, and give the exit code."""
+    if cluster.plugins.provider.watch_only:
+        raise Refused("This cluster is only watched. `status` and `plan` report on it.")
+    print_problems(cluster.problems)
+    view, began = progress.choose(silent=as_json), time.time()
+    changes: dict[tuple[str, str], Change] = {}
+    warnings = {}
+
+    def confirm(plan: Plan) -> bool:
+        view.pause()
+        complain(f"This ends Ray, and any work in it, on some hosts:\n{change_table(plan.changes)}")
+        return _ask("Go ahead?")
+
+    try:
+        for result in loops.converge(cluster, policy, confirm if ask else None):
+            view.show(result)
+            changes |= {(c.host, c.action): c for c in result.plan.changes if result.applied}
+            warnings |= {
+                n.code: n
+                for n in result.plan.notices
+                if n.code in ("state_damaged", "plugin_failed")
+            }
+    except KeyboardInterrupt:
+        loops.interrupt(cluster)
+        raise
+    finally:
+        view.pause()
+    if policy.scope is Scope.DOWN and result.ok:
+        _hang_up(cluster, result)
+    notices = list(dict.fromkeys([*warnings.values(), *result.plan.notices]))
+    if as_json:
+        print_json(
+            summary(result, since=began) | {"changes": list(changes.values()), "notices": notices}
+        )
+    else:
+        for notice in notices:
+            complain(notice_line(notice))
+        _conclude(result, policy, bool(changes), began)
+    return Exit.OK if result.ok else Exit.PARTIAL
+
+
+def _ask(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return False
+
+
+def _hang_up(cluster: Cluster, result: Pass) -> None:
+    cluster.token.forget()
+    ssh = Ssh(result.spec)
+    for instance in result.seen.pool.values():
+        assert instance.host
+        ssh.control(instance.host, "stop")
+
+
+def _conclude(result: Pass, policy: Policy, changed: bool, began: float) -> None:
+    name, ledger = result.spec.name, result.plan.ledger
+    for backoff in failures.open_failures(ledger, began) if policy.scope is not Scope.DOWN else ():
+        complain(
+            f"{backoff.host or backoff.node_type} ({backoff.failure.step or 'launch'} failed) {failures.retry_text(backoff)}."
+        )
+    serving = [node for node in ledger.nodes.values() if node.phase in SERVING]
+    workers = count(sum(not node.is_head for node in serving), "worker")
+    took = f"{time.time() - began:.1f} s"
+    if not result.ok:
+        complain(f"{name} is not as asked: {count(len(serving), 'node')} running.")
+    elif ledger.standing.intent.scope is Scope.DOWN or not (serving or result.seen.ray):
+        say(f"{name} is down ({took}).")
+    else:
+        say(f"{name} is up: the head and {workers} ({took if changed else 'nothing to do'}).")

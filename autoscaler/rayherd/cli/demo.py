@@ -1,0 +1,111 @@
+"""`demo`: the real reconciler and playbooks, with this machine standing in for three hosts."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import secrets
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rayherd.cli import status
+from rayherd.cli.converging import converge
+from rayherd.cli.exits import Exit, Refused
+from rayherd.cli.output import say
+from rayherd.model.ledger import Scope
+from rayherd.model.passes import Policy
+from rayherd.reconciler.cluster import Cluster
+
+_WORKERS = ("worker-1", "worker-2")
+_TASK = """
+import os, sys, ray
+
+@ray.remote
+def square(number):
+    return f"{number} squared is {number * number}, says {os.environ['RAY_CLOUD_INSTANCE_ID']}"
+
+ray.init(address=sys.argv[1], logging_level="ERROR")
+tasks = [square.options(resources={name: 1}).remote(n) for n, name in enumerate(sys.argv[2:], 6)]
+print("\\n".join(ray.get(tasks, timeout=60)))
+"""
+
+
+def configure_demo(parser: ArgumentParser) -> None:
+    parser.set_defaults(handler=demo)
+
+
+def demo(_: Namespace) -> int:
+    if importlib.util.find_spec("ray") is None:
+        raise Refused("The demo needs Ray beside rayherd. Install rayherd with its `demo` extra.")
+    # In /tmp because Ray's socket paths must be short.
+    with tempfile.TemporaryDirectory(prefix="rayherd-demo-", dir="/tmp") as name:
+        folder, port = Path(name), _free_port()
+        _isolate(folder)
+        with Cluster(_write_cluster(folder, port)) as cluster:
+            try:
+                say("Bringing up a head and two workers on this machine.")
+                code = converge(cluster, Policy(Scope.FULL, time.time()))
+                if code == Exit.OK:
+                    say(
+                        f"\n{status.render(status.look(cluster))}\n\nRunning a task on each worker."
+                    )
+                    task = [sys.executable, "-c", _TASK, f"127.0.0.1:{port}", *_WORKERS]
+                    code = Exit.FAILED if subprocess.run(task, cwd=folder).returncode else Exit.OK
+            finally:
+                say("\nTaking it down.")
+                stopped = converge(cluster, Policy(Scope.DOWN, time.time()))
+    return code or stopped
+
+
+def _isolate(folder: Path) -> None:
+    """Keep apart from the user's own files, and from any Ray that already runs."""
+    for name in [name for name in os.environ if name.startswith(("RAY_", "ANSIBLE_", "XDG_"))]:
+        del os.environ[name]
+    (folder / "token").write_text(secrets.token_hex(32))
+    os.environ |= {
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        "HOME": str(folder),
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # It keeps Ray on loopback.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def _write_cluster(folder: Path, port: int) -> Path:
+    start = (
+        f"{shlex.quote(sys.executable)} -m ray.scripts.scripts start --num-cpus=1 "
+        "--object-store-memory=100000000 --dashboard-agent-listen-port=0 "
+        "--min-worker-port=0 --max-worker-port=0"
+    )
+    head = f"--head --port={port} --include-dashboard=false --ray-client-server-port={_free_port()}"
+    inventory = {
+        "all": {"vars": {"ansible_connection": "local", "ray_address": "127.0.0.1"}},
+        "ray_head": {"hosts": {"head": None}},
+        "ray_workers": {"hosts": {name: {"ray_resources": {name: 1}} for name in _WORKERS}},
+    }
+    cluster = {
+        "cluster_name": folder.name.removeprefix("rayherd-"),
+        "provider": {"type": "local", "inventory": "inventory.json"},
+        "share_hosts": True,
+        "head_start_ray_commands": [f"{start} {head}"],
+        "worker_start_ray_commands": [f"{start} --address=$RAY_HEAD_IP:{port}"],
+    }
+    (folder / "inventory.json").write_text(json.dumps(inventory))
+    (folder / "cluster.yaml").write_text(json.dumps(cluster))
+    return folder / "cluster.yaml"
+
+
+def _free_port() -> int:
+    with contextlib.closing(socket.create_server(("127.0.0.1", 0))) as server:
+        return int(server.getsockname()[1])

@@ -1,0 +1,61 @@
+"""Turning expected errors into a message and an exit code. Tracebacks are for our own bugs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from rayherd.cli.exits import Exit, Interrupted, Refused
+from rayherd.cli.output import complain, count, print_json
+from rayherd.config.loader import BadInput
+from rayherd.edges.store import StateError
+from rayherd.edges.token import TokenError
+from rayherd.model.events import Problem, Severity
+from rayherd.reconciler.loops import Declined
+from rayherd.registry import PluginError
+
+_MOST_PROBLEMS_SHOWN = 200
+
+
+def run_guarded(options: Namespace) -> int:
+    try:
+        code = int(options.handler(options))
+        sys.stdout.flush()
+        return code
+    except BadInput as error:
+        if getattr(options, "json", False):
+            print_json({"ok": False, "problems": error.problems})
+        else:
+            print_problems(error.problems)
+            errors = sum(problem.severity is Severity.ERROR for problem in error.problems)
+            complain(f"{count(errors, 'problem')}. No host was touched.")
+        return Exit.BAD_INPUT
+    except (Refused, TokenError) as error:
+        return _fail(options, str(error), Exit.BAD_INPUT)
+    except Declined:
+        message = "Not confirmed, so nothing was stopped. -y skips the question."
+        return _fail(options, message, Exit.DECLINED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (StateError, PluginError, OSError) as error:
+        return _fail(options, str(error), Exit.FAILED)
+    except KeyboardInterrupt as error:
+        number = error.args[0] if isinstance(error, Interrupted) else signal.SIGINT
+        return _fail(options, "Interrupted.", 128 + number)
+
+
+def print_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems[:_MOST_PROBLEMS_SHOWN]:
+        complain(str(problem))
+
+
+def _fail(options: Namespace, message: str, code: int) -> int:
+    if getattr(options, "json", False):
+        print_json({"ok": False, "error": message})
+    else:
+        complain(message)
+    return code

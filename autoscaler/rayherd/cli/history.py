@@ -1,0 +1,144 @@
+"""`events` and `explain`."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from rayherd.api import did_you_mean
+from rayherd.cli import failures
+from rayherd.cli.exits import Exit, Refused
+from rayherd.cli.options import cluster_command, natural
+from rayherd.cli.output import duration, event_line, print_json, say
+from rayherd.cli.summary import summary
+from rayherd.config.loader import cluster_name
+from rayherd.edges.places import Places
+from rayherd.edges.store import Store
+from rayherd.model.ledger import Phase, Scope, host_key
+from rayherd.model.passes import Policy
+from rayherd.planning.lifecycle import LIFECYCLE
+from rayherd.reconciler.cluster import Cluster, Pass
+
+
+def configure_events(parser: ArgumentParser) -> None:
+    cluster_command(parser, events)
+    parser.add_argument("--host", help="only this host's")
+    parser.add_argument("--lines", type=natural, default=50, help="how many (default: %(default)s)")
+
+
+def configure_explain(parser: ArgumentParser) -> None:
+    cluster_command(parser, explain)
+    parser.add_argument("host", help="its name or its address")
+
+
+def events(options: Namespace) -> int:
+    places = Places.of(options.cluster_name or cluster_name(options.file))
+    history = Store(places.database, read_only=True).events(options.lines, options.host)
+    if options.json:
+        print_json({"events": history})
+    else:
+        say("\n".join(map(event_line, history)) or "No events.")
+    return Exit.OK
+
+
+def find_host(result: Pass, wanted: str) -> str:
+    """The name of the host that has this name, address or instance id."""
+    held = [node.instance for node in result.plan.observed.nodes.values() if node.instance]
+    instances = [*held, *result.seen.pool.values()]
+    names = [instance.name for instance in instances] + list(result.plan.observed.holds)
+    if wanted in names:
+        return wanted
+    matches = {
+        i.name
+        for i in instances
+        if wanted in (i.id, i.host and i.host.address, i.host and i.host.internal_address)
+    }
+    if len(matches) == 1:
+        return matches.pop()
+    if matches:
+        raise Refused(f"{wanted} is the address of {', '.join(sorted(matches))}. Name one.")
+    raise Refused(f"{wanted} is no host of {result.spec.name}.{did_you_mean(wanted, names)}")
+
+
+def explain(options: Namespace) -> int:
+    with Cluster(options.file, options.cluster_name, read_only=True, sets_up=False) as cluster:
+        result = cluster.preview(Policy())
+        name = find_host(result, options.host)
+        history = cluster.store.events(10, name)
+    report = summary(result, result.plan.observed)
+    entry = next((e for e in (*report["nodes"], *report["spare_hosts"]) if e["host"] == name), {})
+    state = entry.get("phase") or entry.get("state") or result.plan.observed.holds[name]
+    why = entry.get("reason") or "no node is needed on it"
+    next_step = _what_would_change_it(result, name, entry)
+    failure = next((f for f in report["failures"] if f["host"] == name), None)
+    if options.json:
+        print_json(
+            {
+                "host": name,
+                "state": state,
+                "why": why,
+                "next": next_step,
+                "failure": failure,
+                "events": history,
+            }
+        )
+        return Exit.OK
+    since = f" for {duration(time.time() - entry['since'])}" if "since" in entry else ""
+    say(f"{name} is {state.replace('_', ' ')}{since}: {why}.\n{next_step}")
+    if failure:
+        say("\n" + failures.describe(result.spec, result.plan.observed.backoffs[host_key(name)]))
+    if history:
+        say("\n" + "\n".join(map(event_line, history)))
+    return Exit.OK
+
+
+def _what_would_change_it(result: Pass, name: str, entry: dict[str, Any]) -> str:
+    ledger, spec = result.plan.observed, result.spec
+    for change in result.plan.changes:
+        if change.host == name and change.action != "adopt":
+            return f"Next, when its turn comes: {change.action}, because {change.reason}."
+    for notice in result.plan.notices:
+        if (
+            name
+            in notice.message.replace(",", " ")
+            .replace(":", " ")
+            .replace("(", " ")
+            .replace(")", " ")
+            .split()
+        ):
+            return notice.message
+    if name in ledger.holds:
+        return "`rayherd uncordon` puts it back in use."
+    node_type, phase = spec.node_types.get(entry["node_type"]), entry.get("phase")
+    if phase is Phase.RUNNING and node_type:
+        if entry["head"]:
+            return "As the head, it stays until `rayherd down`."
+        peers = sum(
+            n.node_type == node_type.name and n.phase is phase for n in ledger.nodes.values()
+        )
+        workers = sum(not n.is_head and n.phase is phase for n in ledger.nodes.values())
+        if peers <= node_type.min_workers or workers <= spec.min_workers:
+            return "min_workers keeps it. Lower that to let it leave when idle."
+        idle = (
+            "is busy"
+            if entry["idle_s"] is None
+            else f"has been idle for {duration(entry['idle_s'])}"
+        )
+        limit = duration(node_type.idle_timeout_s)
+        return (
+            f"It {idle}. It leaves after {limit} idle, unless a driver or waiting demand needs it."
+        )
+    if phase:
+        stage = LIFECYCLE[phase]
+        limit = (
+            f", for at most {duration(getattr(spec.timeouts, stage.timeout))}"
+            if stage.timeout
+            else ""
+        )
+        return f"It {stage.meaning}{limit}."
+    if ledger.standing.intent.scope is not Scope.FULL:
+        return "No node is started until `rayherd up`."
+    if backoff := next((b for b in failures.open_failures(ledger) if b.host == name), None):
+        return f"It {failures.retry_text(backoff)}."
+    return f"It is started when min_workers or demand needs another {entry['node_type']}, within max_workers."

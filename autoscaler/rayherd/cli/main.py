@@ -1,0 +1,65 @@
+"""The `rayherd` command."""
+
+# PYTHON_ARGCOMPLETE_OK
+
+from __future__ import annotations
+
+import argparse
+import gc
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from rayherd.cli.commands import COMMANDS
+from rayherd.cli.exits import Exit, Interrupted
+
+
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """With `only`, just that command's module is imported, which keeps cron's start-up short."""
+    parser = argparse.ArgumentParser(
+        prog="rayherd", description="Bring Ray clusters up, keep them true and take them down."
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module, summary) in COMMANDS.items():
+        # Ray also spells its commands with underscores.
+        aliases = [name.replace("-", "_")] if "-" in name and only == name else []
+        subparser = subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
+        if only in (None, name):
+            commands = importlib.import_module(f"rayherd.cli.{module}")
+            getattr(commands, f"configure_{name.replace('-', '_')}")(subparser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if "_ARGCOMPLETE" in os.environ:
+        import argcomplete
+
+        argcomplete.autocomplete(build_parser())
+    # Imports make no garbage, and looking for it would take a tenth of a cron pass.
+    gc.disable()
+    parser = build_parser(arguments[0].replace("_", "-") if arguments else "")
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+    options = parser.parse_args(arguments)
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"rayherd {version('rayherd')}")
+        return Exit.OK
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        return Exit.BAD_INPUT
+
+    from rayherd.cli.errors import run_guarded
+
+    signal.signal(signal.SIGTERM, _interrupt)
+    return run_guarded(options)
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise Interrupted(number)

@@ -1,0 +1,77 @@
+"""Prometheus metrics of the last pass."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from rayherd.cli.failures import open_failures
+from rayherd.cli.summary import resources
+from rayherd.model.events import Severity
+from rayherd.model.ledger import Phase
+from rayherd.reconciler.cluster import Cluster, Pass
+
+
+class Metrics(Collector):
+    def __init__(self, cluster: Cluster, result: Pass | None) -> None:
+        self._cluster = cluster
+        self._last_good: float = cluster.memory.get("last_good_pass", 0.0)
+        self._last: tuple[Pass, float, bool] | None = None
+        if result:
+            self.update(result, config_ok=True)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def update(self, result: Pass, config_ok: bool) -> None:
+        self._last = (result, time.time(), config_ok)
+        if result.ok:
+            self._last_good = time.time()
+
+    def serve(self, address: str, port: int) -> None:
+        start_http_server(port, address, self._registry)
+
+    def write(self, path: Path) -> None:
+        write_to_textfile(str(path), self._registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauge = self._gauge
+        yield gauge(
+            "last_good_pass_timestamp_seconds", "The last pass with no error.", self._last_good
+        )
+        if self._last is None:
+            return
+        result, when, config_ok = self._last
+        ledger, sizing, ray = result.plan.ledger, result.plan.sizing, result.seen.ray
+        yield gauge("last_pass_timestamp_seconds", "The last pass.", when)
+        yield gauge("config_ok", "Whether the files last read were valid.", config_ok)
+        yield gauge("ray_reachable", "Whether the GCS answered.", ray is not None)
+        nodes = Counter({(name, str(Phase.RUNNING)): 0 for name in result.spec.node_types})
+        nodes.update((node.node_type, str(node.phase)) for node in ledger.nodes.values())
+        yield gauge("nodes", "Nodes.", nodes, "node_type", "phase")
+        yield gauge("backed_off", "Hosts and node types that failed.", len(open_failures(ledger)))
+        errors = Counter((n.code,) for n in result.plan.notices if n.severity is Severity.ERROR)
+        yield gauge("errors", "Errors that the last pass reported.", errors, "code")
+        for kind in ("used", "total"):
+            amounts = {(name,): use[kind] for name, use in resources(result).items()}
+            yield gauge(f"resources_{kind}", f"Ray's {kind} resources.", amounts, "resource")
+        if ray:
+            demand = {
+                ("pending",): sum(ray.demand.requests.values()) + len(ray.demand.gangs),
+                ("waiting",): sum(unmet.count for unmet in sizing.waiting),
+                ("infeasible",): sum(unmet.count for unmet in sizing.infeasible),
+            }
+            yield gauge("demand", "Tasks, actors and placement groups.", demand, "state")
+
+    def _gauge(
+        self, name: str, meaning: str, values: float | Mapping[tuple[str, ...], float], *labels: str
+    ) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(f"rayherd_{name}", meaning, labels=["cluster", *labels])
+        for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+            family.add_metric([self._cluster.spec.name, *key], float(value))
+        return family

@@ -1,0 +1,49 @@
+"""Arguments that many commands take."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+
+def cluster_command(
+    parser: ArgumentParser, handler: Callable[[Namespace], int], reports: bool = True
+) -> None:
+    parser.set_defaults(handler=handler)
+    parser.add_argument("file", type=Path, help="the cluster file")
+    parser.add_argument("-n", "--cluster-name", help="use this name in place of the file's")
+    if reports:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_yes(parser: ArgumentParser) -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def add_up_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--min-workers", type=natural, help="in place of the file's, until the next `up`"
+    )
+    parser.add_argument("--max-workers", type=natural, help="likewise")
+    restarts = parser.add_mutually_exclusive_group()
+    restarts.add_argument(
+        "--no-restart", action="store_true", help="run changed setup, but restart no healthy Ray"
+    )
+    restarts.add_argument(
+        "--restart-only", action="store_true", help="restart Ray everywhere, and skip setup"
+    )
+    parser.add_argument(
+        "--take-over", action="store_true", help="end any other Ray that the user runs on a host"
+    )
+    parser.add_argument(
+        "--no-config-cache",
+        action="store_true",
+        help="have the provider work out its settings anew",
+    )
+
+
+def natural(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)

@@ -1,0 +1,64 @@
+"""Small ways of printing that several commands share."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from rayherd.model.events import Event, Notice, Severity
+from rayherd.model.passes import Change
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Names and messages come from files and hosts, and must not drive the terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def say(text: str = "") -> None:
+    print(plain(text), flush=True)
+
+
+def complain(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode(), flush=True)
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(indent + line for line in lines)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def change_table(changes: Sequence[Change]) -> str:
+    return table([(c.action, c.host, c.reason) for c in changes], indent="  ")
+
+
+def event_line(event: Event, dated: bool = True) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(event.time))
+    subject = f"{event.host}: {event.kind}" if event.host else event.kind
+    return f"{when} {subject}: {event.reason}"
+
+
+def notice_line(notice: Notice) -> str:
+    return ("warning: " if notice.severity is Severity.WARNING else "") + notice.message

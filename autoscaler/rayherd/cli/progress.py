@@ -1,0 +1,123 @@
+"""Showing hosts' progress: a live table on a terminal, plain lines otherwise."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from rayherd.cli import failures
+from rayherd.cli.output import complain, duration, event_line, plain, say
+from rayherd.model.ledger import Node, Phase
+from rayherd.model.passes import JobReport
+from rayherd.reconciler.cluster import Pass
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+# A pool host passes through these in a blink, and they tell its operator nothing.
+_FLEETING = (Phase.LAUNCHING, Phase.BOOTING, Phase.ALLOCATED, Phase.RELEASING, Phase.JOINING)
+_COLOURS = {Phase.RUNNING: "green", Phase.STRANDED: "red", Phase.LOST: "red"}
+
+
+def activity(result: Pass, node: Node) -> str:
+    report = result.seen.jobs.get(node.job, JobReport())
+    return report.progress.get(node.instance.id, "") if node.instance else ""
+
+
+class Progress:
+    """Says nothing; for `--json` and `--quiet`."""
+
+    def show(self, result: Pass) -> None: ...
+
+    def pause(self) -> None:
+        """Give the terminal back."""
+
+
+class Lines(Progress):
+    def __init__(self, dated: bool = False, steps: bool = True) -> None:
+        self._dated, self._steps = dated, steps
+        self._doing: dict[str, str] = {}
+        self._rival: str | None = None
+
+    def show(self, result: Pass) -> None:
+        if result.rival and result.rival != self._rival:
+            self._print(f"Standing by: the controller {result.rival} is changing this cluster.")
+        self._rival = result.rival
+        if result.applied:
+            self._show_changes(result)
+            # A failure's moment is when its events were made.
+            moment = next((e.time for e in result.plan.events if e.kind == "failed"), None)
+            for backoff in failures.open_failures(result.plan.ledger, moment) if moment else ():
+                self._print(failures.describe(result.spec, backoff), error=True)
+
+    def _show_changes(self, result: Pass) -> None:
+        for event in result.plan.events:
+            if event.kind != "failed" and not (
+                result.seen.traits.instant and event.kind in _FLEETING
+            ):
+                self._print(event_line(event, self._dated))
+        for node in result.plan.ledger.nodes.values() if self._steps else ():
+            doing = activity(result, node)
+            if doing and doing != self._doing.get(node.id):
+                self._print(f"{time.strftime('%H:%M:%S')} {node.name}: {doing}")
+            self._doing[node.id] = doing
+
+    def _print(self, text: str, error: bool = False) -> None:
+        (complain if error else say)(text)
+
+
+class Table(Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self._live: Live | None = None
+        self._rows: dict[str, tuple[str, str, str, float]] = {}
+
+    def _show_changes(self, result: Pass) -> None:
+        from rich.live import Live
+        from rich.table import Table as Grid
+        from rich.text import Text
+
+        for event in result.plan.events:
+            if event.kind == Phase.TERMINATED and event.host in self._rows:
+                self._rows[event.host] = (event.node_type, "stopped", "", event.time)
+        for node in result.plan.ledger.nodes.values():
+            if node.name != node.id:
+                doing = activity(result, node) or node.reason
+                self._rows[node.name] = (node.node_type, node.phase, doing, node.since)
+        for backoff in failures.open_failures(result.plan.ledger):
+            if self._rows.get(backoff.host, ("", ""))[1] == "stopped":
+                self._rows[backoff.host] = (
+                    backoff.node_type,
+                    "failed",
+                    backoff.failure.summary,
+                    backoff.failed_at,
+                )
+        if self._live is None:
+            self._live = Live(auto_refresh=False, redirect_stderr=True)
+            self._live.start()
+        room = max(3, self._live.console.height - 3)
+        rows = list(self._rows.items())
+        if len(rows) > room:
+            rows.sort(key=lambda row: row[1][1] in (Phase.RUNNING, "stopped"))
+        grid = Grid.grid(padding=(0, 2))
+        for _ in range(5):
+            grid.add_column(no_wrap=True)
+        for name, (node_type, phase, doing, since) in rows[:room]:
+            colour = "red" if phase == "failed" else _COLOURS.get(phase, "yellow")  # type: ignore[call-overload]
+            cells = (name, node_type, phase, duration(time.time() - since), doing[:60])
+            grid.add_row(*(Text(plain(c), colour if c is phase else "") for c in cells))
+        if len(rows) > room:
+            grid.add_row(f"and {len(rows) - room} more")
+        self._live.update(grid, refresh=True)
+
+    def pause(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
+
+def choose(silent: bool) -> Progress:
+    if silent:
+        return Progress()
+    return Table() if sys.stdout.isatty() else Lines()

@@ -1,0 +1,134 @@
+"""`status`."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from rayherd.cli.exits import Exit
+from rayherd.cli.options import cluster_command
+from rayherd.cli.output import change_table, duration, notice_line, plain, print_json, say, table
+from rayherd.cli.summary import summary
+from rayherd.model.passes import Policy
+from rayherd.reconciler.cluster import Cluster
+
+_BAR_WIDTH = 20
+_WANTED = {
+    "unknown": "not up",
+    "down": "taken down",
+    "head_only": "head only, until the next `up`",
+    "min_workers": "at its minimum, until the next `up`",
+}
+
+
+def configure_status(parser: ArgumentParser) -> None:
+    cluster_command(parser, status)
+    parser.add_argument("--watch", action="store_true", help="keep the view up to date")
+
+
+def status(options: Namespace) -> int:
+    with Cluster(options.file, options.cluster_name, read_only=True, sets_up=False) as cluster:
+        if options.watch:
+            _watch(cluster, options.json)
+        elif options.json:
+            print_json(look(cluster))
+        else:
+            say(render(look(cluster)))
+    return Exit.OK
+
+
+def look(cluster: Cluster) -> dict[str, Any]:
+    result = cluster.preview(Policy())
+    changes = [change for change in result.plan.changes if change.action != "adopt"]
+    last_good = cluster.memory.get("last_good_pass")
+    return summary(result, result.plan.observed) | {"changes": changes, "last_good_pass": last_good}
+
+
+def _watch(cluster: Cluster, as_json: bool) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    try:
+        with Live(auto_refresh=False, screen=not as_json, redirect_stdout=False) as live:
+            while True:
+                if as_json:
+                    print_json(look(cluster))
+                elif live.console.is_terminal:
+                    text = Text(plain(render(look(cluster))), no_wrap=True, overflow="ellipsis")
+                    text.highlight_regex(r"\brunning\b|#+(?=[.\]])", "green")
+                    text.highlight_regex(r"\b(lost|stranded|backed off|infeasible)\b", "red")
+                    live.update(text, refresh=True)
+                else:
+                    say(render(look(cluster)) + "\n")
+                time.sleep(max(1.0, cluster.plugins.provider.poll_interval_s))
+    except KeyboardInterrupt:
+        return
+
+
+def render(report: Mapping[str, Any]) -> str:
+    now, nodes = time.time(), report["nodes"]
+    running = sum(node["phase"] in ("running", "updating") for node in nodes)
+    title = [f"{running} of {len(nodes)} nodes running" if nodes else "no nodes"]
+    title += [_WANTED[report["wanted"]]] if report["wanted"] in _WANTED else []
+    title += ["Ray cannot be seen"] if nodes and not report["ray_reachable"] else []
+    if report["last_good_pass"]:
+        title.append(f"last good pass {duration(now - report['last_good_pass'])} ago")
+    parts = [f"{report['cluster']}: {'; '.join(title)}"]
+    parts += [notice_line(notice) for notice in report["notices"] if notice.code != "infeasible"]
+    if use := report["resources"]:
+        parts.append(table([(name, _bar(u), _amounts(name, u)) for name, u in use.items()]))
+    if report["demand"] and (rows := _demand_rows(report["demand"])):
+        parts.append("Demand:\n" + table(rows, indent="  "))
+    if report["changes"]:
+        parts.append("The next pass would:\n" + change_table(report["changes"]))
+    rows = [_node_row(node, now) for node in nodes]
+    rows += [
+        (s["host"], s["node_type"], s["state"].replace("_", " "), "", "", s["reason"])
+        for s in report["spare_hosts"]
+    ]
+    if rows:
+        parts.append(table([("HOST", "TYPE", "STATE", "FOR", "CPU", "NOTE"), *rows]))
+    parts += [
+        f"{f['node_type']} is backed off: {f['summary']}"
+        for f in report["failures"]
+        if not f["host"]
+    ]
+    return "\n\n".join(parts)
+
+
+def _node_row(node: Mapping[str, Any], now: float) -> tuple[str, ...]:
+    cpu = node["resources"].get("CPU")
+    note = node["reason"] if node["phase"] != "running" else node["ray_status"] or ""
+    if node["phase"] == "running" and node["idle_s"] is not None:
+        note = f"idle for {duration(node['idle_s'])}"
+    notes = ["head" if node["head"] else "", node["hold"], note]
+    return (
+        node["host"],
+        node["node_type"],
+        node["phase"],
+        duration(now - node["since"]),
+        f"{_bar(cpu, 8)} {_amounts('CPU', cpu)}" if cpu else "",
+        ", ".join(filter(None, notes)),
+    )
+
+
+def _demand_rows(demand: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    rows = [("pending", f"{r['count']} x {r['shape']}", "") for r in demand["requests"]]
+    rows += [("pending", group["shape"], "") for group in demand["placement_groups"]]
+    rows += [("reserved", f"{r['count']} x {r['shape']}", "") for r in demand["reserved"]]
+    for state in ("waiting", "infeasible"):
+        rows += [(state, f"{u['count']} x {u['shape']}", u["reason"]) for u in demand[state]]
+    return list(rows)
+
+
+def _bar(use: Mapping[str, float], width: int = _BAR_WIDTH) -> str:
+    filled = round(width * use["used"] / use["total"]) if use["total"] else 0
+    return f"[{'#' * filled:.<{width}}]"
+
+
+def _amounts(name: str, use: Mapping[str, float]) -> str:
+    if name.endswith("memory"):
+        return f"{use['used'] / 2**30:.1f}/{use['total'] / 2**30:.1f} GiB"
+    return f"{use['used']:g}/{use['total']:g}"

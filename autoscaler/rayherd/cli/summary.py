@@ -1,0 +1,127 @@
+"""A pass as JSON. These field names are part of the interface."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from rayherd.cli import failures
+from rayherd.model.demand import Gang, RayStatus
+from rayherd.model.ledger import Ledger, host_key
+from rayherd.model.sizing import Unmet
+from rayherd.reconciler.cluster import Pass
+
+
+def summary(result: Pass, ledger: Ledger | None = None, since: float = 0.0) -> dict[str, Any]:
+    ledger, ray, sizing = ledger or result.plan.ledger, result.seen.ray, result.plan.sizing
+    demand = ray.demand if ray else None
+    return {
+        "cluster": result.spec.name,
+        "ok": result.ok,
+        "wanted": ledger.standing.intent.scope,
+        "busy": result.plan.busy,
+        "ray_reachable": ray is not None,
+        "nodes": _nodes(result, ledger),
+        "spare_hosts": _spares(result, ledger),
+        "resources": resources(result),
+        "demand": {
+            "requests": [{"shape": str(s), "count": n} for s, n in demand.requests.items()],
+            "reserved": [{"shape": str(s), "count": n} for s, n in demand.reserved.items()],
+            "placement_groups": [{"id": g.id, "shape": _gang(g)} for g in demand.gangs],
+            "waiting": [_unmet(unmet) for unmet in sizing.waiting],
+            "infeasible": [_unmet(unmet) for unmet in sizing.infeasible],
+        }
+        if demand
+        else None,
+        "failures": [
+            failures.details(result.spec, b) for b in failures.open_failures(ledger, since)
+        ],
+        "changes": result.plan.changes,
+        "notices": result.plan.notices,
+    }
+
+
+def resources(result: Pass) -> dict[str, dict[str, float]]:
+    totals: dict[str, dict[str, float]] = {}
+    for node in result.seen.ray.nodes if result.seen.ray else ():
+        for name, use in _use(node.total, node.available).items():
+            entry = totals.setdefault(name, {"used": 0.0, "total": 0.0})
+            entry["used"] += use["used"]
+            entry["total"] += use["total"]
+    return dict(sorted(totals.items()))
+
+
+def _use(total: Any, available: Any) -> dict[str, dict[str, float]]:
+    return {
+        name: {"used": round(amount - available.get(name, 0), 4), "total": amount}
+        for name, amount in total.items()
+        if not name.startswith("node:") and "_group_" not in name
+    }
+
+
+def _nodes(result: Pass, ledger: Ledger) -> list[dict[str, Any]]:
+    in_ray = {node.node_id: node for node in (result.seen.ray.nodes if result.seen.ray else ())}
+    nodes = []
+    for node in sorted(ledger.nodes.values(), key=lambda node: not node.is_head):
+        ray_node = in_ray.get(node.ray_node_id)
+        host = node.instance.host if node.instance else None
+        nodes.append(
+            {
+                "host": node.name,
+                "address": (ray_node and ray_node.address) or (host and host.address),
+                "node_type": node.node_type,
+                "head": node.is_head,
+                "phase": node.phase,
+                "since": node.since,
+                "reason": node.reason,
+                "hold": ledger.holds.get(node.name),
+                "instance_id": node.instance and node.instance.id,
+                "ray_node_id": node.ray_node_id or None,
+                "ray_status": ray_node and ray_node.status,
+                "idle_s": ray_node.idle_s
+                if ray_node and ray_node.status is RayStatus.IDLE
+                else None,
+                "resources": _use(ray_node.total, ray_node.available) if ray_node else {},
+            }
+        )
+    return nodes
+
+
+def _spares(result: Pass, ledger: Ledger) -> list[dict[str, Any]]:
+    taken = {node.name for node in ledger.nodes.values()}
+    spares = []
+    for name, instance in result.seen.pool.items():
+        if name in taken:
+            continue
+        backoff, record = ledger.backoffs.get(host_key(name)), ledger.hosts.get(name)
+        state, reason = "free", ""
+        if name in ledger.holds:
+            state = ledger.holds[name]
+        elif backoff and not backoff.recovered:
+            state, reason = (
+                "backed_off",
+                f"{backoff.failure.summary}; {failures.retry_text(backoff)}",
+            )
+        elif record and record.failure:
+            reason = record.failure.summary
+        measured = record.facts.resources if record and record.facts else None
+        spares.append(
+            {
+                "host": name,
+                "node_type": instance.node_type,
+                "state": state,
+                "reason": reason,
+                "measured": measured,
+            }
+        )
+    return spares
+
+
+def _gang(gang: Gang) -> str:
+    bundles = ", ".join(f"{count} x {shape}" for shape, count in Counter(gang.bundles).items())
+    return f"{gang.strategy} group of {bundles}"
+
+
+def _unmet(unmet: Unmet) -> dict[str, Any]:
+    shape = _gang(unmet.what) if isinstance(unmet.what, Gang) else str(unmet.what)
+    return {"shape": shape, "count": unmet.count, "reason": unmet.reason}

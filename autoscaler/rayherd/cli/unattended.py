@@ -1,0 +1,186 @@
+"""`reconcile` and `run`."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from rayherd.cli import failures
+from rayherd.cli.errors import print_problems
+from rayherd.cli.exits import Exit
+from rayherd.cli.options import cluster_command, natural
+from rayherd.cli.output import change_table, complain, notice_line, print_json, say
+from rayherd.cli.progress import Lines, Progress
+from rayherd.cli.summary import summary
+from rayherd.config.loader import BadInput
+from rayherd.edges.places import Locked
+from rayherd.edges.store import StateError
+from rayherd.edges.token import TokenError
+from rayherd.model.events import Notice, Severity
+from rayherd.model.passes import Policy
+from rayherd.reconciler import loops
+from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.registry import PluginError
+
+#: At most this share of the time goes on passes, and as much again on reading the files.
+_DUTY = 0.1
+_RELOAD_S = 1.0
+_AFTER_AN_ERROR_S = 5.0
+
+
+def configure_reconcile(parser: ArgumentParser) -> None:
+    cluster_command(parser, reconcile)
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong")
+    parser.add_argument(
+        "--wait", action="store_true", help="stay until the work in flight has ended"
+    )
+    parser.add_argument("--metrics-file", type=Path, help="write Prometheus metrics to this file")
+
+
+def configure_run(parser: ArgumentParser) -> None:
+    cluster_command(parser, run, reports=False)
+    parser.add_argument(
+        "--interval", type=float, help="seconds between passes (default: 0.1 on-prem, else 5)"
+    )
+    parser.add_argument(
+        "--metrics-port", type=natural, help="serve Prometheus metrics on this port"
+    )
+    parser.add_argument(
+        "--metrics-address", default="127.0.0.1", help="and on this address (default: %(default)s)"
+    )
+
+
+def reconcile(options: Namespace) -> int:
+    silent = options.quiet or options.json
+    with Cluster(options.file, options.cluster_name) as cluster:
+        if not silent:
+            print_problems(cluster.problems)
+        began = time.time()
+        passes = (
+            loops.converge(cluster, Policy(), None) if options.wait else loops.reconcile(cluster)
+        )
+        try:
+            result = _follow(passes, Progress() if silent else Lines(dated=True))
+        except Locked:
+            if options.json:
+                print_json({"cluster": cluster.spec.name, "ok": True, "overlapped": True})
+            elif not silent:
+                say("Another rayherd is at work on this cluster.")
+            return Exit.OK
+        if options.metrics_file:
+            from rayherd.cli.metrics import Metrics
+
+            Metrics(cluster, result).write(options.metrics_file)
+    if options.json:
+        print_json(summary(result) | {"overlapped": bool(result.rival)})
+    elif options.quiet:
+        _tell_cron(result, began)
+    else:
+        for notice in result.plan.notices:
+            complain(notice_line(notice))
+        if not result.applied and result.plan.changes:
+            say(f"It would:\n{change_table(result.plan.changes)}")
+        elif result.ok:
+            say("Work is in flight." if result.plan.busy else "Nothing more to do.")
+    return Exit.OK if result.ok else Exit.PARTIAL
+
+
+def _follow(passes: Iterable[Pass], view: Progress) -> Pass:
+    """The last pass, with the changes and the passing warnings of them all."""
+    changes, warnings = {}, []
+    for result in passes:
+        view.show(result)
+        changes |= {(change.host, change.action): change for change in result.plan.changes}
+        warnings += [n for n in result.plan.notices if n.code in ("state_damaged", "plugin_failed")]
+    notices = tuple(dict.fromkeys([*warnings, *result.plan.notices]))
+    return replace(
+        result, plan=replace(result.plan, changes=tuple(changes.values()), notices=notices)
+    )
+
+
+def _tell_cron(result: Pass, began: float) -> None:
+    """A failure is told once, when it is new; what is still wrong is told at every pass."""
+    for backoff in failures.open_failures(result.plan.ledger, began) if result.applied else ():
+        complain(failures.describe(result.spec, backoff))
+    for notice in result.plan.notices:
+        if notice.severity is Severity.ERROR or notice.code in ("state_damaged", "plugin_failed"):
+            complain(notice_line(notice))
+
+
+def run(options: Namespace) -> int:
+    with Cluster(options.file, options.cluster_name) as cluster:
+        print_problems(cluster.problems)
+        try:
+            _Loop(cluster, options).forever()
+        except KeyboardInterrupt:
+            say("Stopped. Jobs in flight carry on, and the next pass takes in their results.")
+    return Exit.OK
+
+
+class _Loop:
+    def __init__(self, cluster: Cluster, options: Namespace) -> None:
+        self._cluster, self._interval = cluster, options.interval
+        self._view = Lines(dated=True, steps=False)
+        self._told: set[str] = set()
+        self._bad_input: list[str] = []
+        self._reload_at = 0.0
+        self._metrics = None
+        if options.metrics_port is not None:
+            from rayherd.cli.metrics import Metrics
+
+            self._metrics = Metrics(cluster, None)
+            self._metrics.serve(options.metrics_address, options.metrics_port)
+
+    def forever(self) -> None:
+        say(f"Keeping {self._cluster.spec.name} true.")
+        while True:
+            self._reload()
+            began = time.process_time()
+            troubled = not self._pass()
+            usual = self._cluster.plugins.provider.poll_interval_s
+            pause = self._interval or max(usual, (time.process_time() - began) / _DUTY)
+            time.sleep(max(pause, _AFTER_AN_ERROR_S) if troubled and not self._interval else pause)
+
+    def _reload(self) -> None:
+        began = time.monotonic()
+        if began < self._reload_at:
+            return
+        try:
+            self._cluster.reload()
+            self._bad_input = []
+        except (BadInput, PluginError, StateError, OSError) as error:
+            self._bad_input = [f"{error}\nCarrying on with the last good configuration."]
+        self._reload_at = began + max(_RELOAD_S, (time.monotonic() - began) / _DUTY)
+
+    def _pass(self) -> bool:
+        try:
+            result = _follow(loops.reconcile(self._cluster), self._view)
+        except Locked:
+            # An operator's command may be acting on newer files than ours.
+            self._reload_at = 0.0
+            time.sleep(_RELOAD_S)
+            return True
+        except (BadInput, PluginError, StateError, TokenError, OSError) as error:
+            self._tell([Notice(Severity.ERROR, "failed", str(error))])
+            return False
+        if self._metrics:
+            self._metrics.update(result, config_ok=not self._bad_input)
+        would = [] if result.applied or result.rival else result.plan.changes
+        self._tell(
+            [
+                *result.plan.notices,
+                *(Notice(Severity.WARNING, "", f"it would {c.action} {c.host}") for c in would),
+            ]
+        )
+        return result.seen.ray is not None or result.plan.busy
+
+    def _tell(self, notices: list[Notice]) -> None:
+        """Say each thing when it becomes true, not ten times a second."""
+        lines = [*self._bad_input, *map(notice_line, notices)]
+        for line in dict.fromkeys(lines):
+            if line not in self._told:
+                complain(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}")
+        self._told = set(lines)

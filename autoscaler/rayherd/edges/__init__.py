@@ -1,0 +1,1 @@
+"""Where rayherd meets the outside: the GCS, the state, jobs and files."""

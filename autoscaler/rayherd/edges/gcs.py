@@ -1,0 +1,124 @@
+"""A client for Ray's GCS, over plain gRPC."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+# Read when gRPC loads. We only ever fork in order to exec, and its logs are not for operators.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import grpc
+
+from rayherd.edges import gcs_codec
+from rayherd.edges.gcs_errors import GcsError, WrongToken
+from rayherd.edges.gcs_messages import message
+from rayherd.model.demand import RayState
+from rayherd.model.passes import Drain
+from rayherd.model.report import Report
+
+_AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService/"
+_NODES = "/ray.rpc.NodeInfoGcsService/"
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    # A shared subchannel would keep its back-off from a head that was down a moment ago.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_CONNECT_TIMEOUT_S = 2.0
+_TIMEOUT_S = 5.0
+_IDLE_TERMINATION, _PREEMPTION = 1, 2
+
+
+class Gcs:
+    """A connection to one head. Once that head restarts, every call fails."""
+
+    def __init__(self, target: str, token: str) -> None:
+        self._channel = grpc.insecure_channel(target, _OPTIONS)
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+        try:
+            reply = self._identify()
+        except GcsError:
+            self.close()
+            raise
+        # With the id, a decision made about one head can never reach the next.
+        self._metadata.append(("ray_cluster_id", reply.cluster_id.hex()))
+
+    def _identify(self) -> Any:
+        try:
+            return self._call(_NODES + "GetClusterId", None, "ClusterIdReply", _CONNECT_TIMEOUT_S)
+        except GcsError as error:
+            if "enabled on this client" not in str(error):
+                raise
+        self._metadata = []  # The cluster was started with auth disabled.
+        return self._call(_NODES + "GetClusterId", None, "ClusterIdReply")
+
+    def state(self) -> RayState:
+        reply = self._call(_AUTOSCALER + "GetClusterResourceState", None, "StateReply")
+        return gcs_codec.read_state(reply.state)
+
+    def drivers(self) -> frozenset[str]:
+        request = message("JobsRequest")(skip_submissions=1, skip_running_tasks=1)
+        jobs = self._call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request, "JobsReply").jobs
+        return frozenset(job.driver.node_id.hex() for job in jobs if not job.is_dead)
+
+    def raylet_ports(self) -> dict[str, tuple[str, int]]:
+        nodes = self._call(_NODES + "GetAllNodeInfo", None, "NodeInfoReply").nodes
+        return {node.node_id.hex(): (node.address, node.port) for node in nodes}
+
+    def drain(self, drains: Sequence[Drain]) -> None:
+        """Ask for all at once: the call for a node that is cut off hangs. Ray may refuse."""
+        method = self._channel.unary_unary(_AUTOSCALER + "DrainNode")
+        calls = []
+        for drain in drains:
+            request = message("DrainRequest")(
+                node_id=bytes.fromhex(drain.ray_node_id),
+                reason=_IDLE_TERMINATION if drain.deadline is None else _PREEMPTION,
+                message=drain.reason,
+                deadline_ms=int((drain.deadline or 0) * 1000),
+            )
+            calls.append(
+                method.future(request.SerializeToString(), _CONNECT_TIMEOUT_S, self._metadata)
+            )
+        for call in calls:
+            with contextlib.suppress(grpc.RpcError):  # The next pass asks again.
+                call.result()
+
+    def report(self, report: Report) -> None:
+        self._call(
+            _AUTOSCALER + "ReportAutoscalingState", gcs_codec.write_report(report, time.time())
+        )
+        if report.groups:
+            self._call(_AUTOSCALER + "ReportClusterConfig", gcs_codec.write_config(report))
+
+    def announce_autoscaler(self) -> None:
+        """For a head that we did not start: have new drivers use the state that we read."""
+        request = message("PutRequest")(
+            namespace=b"__autoscaler", key=b"__autoscaler_v2_enabled", value=b"1", overwrite=1
+        )
+        self._call("/ray.rpc.InternalKVGcsService/InternalKVPut", request)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _call(
+        self, method: str, request: Any, reply: str = "Empty", timeout: float = _TIMEOUT_S
+    ) -> Any:
+        payload = b"" if request is None else request.SerializeToString()
+        try:
+            answer = self._channel.unary_unary(method)(payload, timeout, self._metadata)
+        except grpc.RpcError as error:
+            details = error.details() or ""
+            # The status code is the same for a wrong token and for a restarted head.
+            if details.startswith("InvalidAuthToken"):
+                raise WrongToken(details) from None
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                details = f"no answer within {timeout:g} s"
+            elif "Connection refused" in details:
+                details = "connection refused"
+            raise GcsError(details) from None
+        return message(reply).FromString(answer)

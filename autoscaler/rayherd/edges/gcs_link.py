@@ -1,0 +1,93 @@
+"""Finding a way to the GCS: straight to its port, or through the head's SSH connection."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rayherd.api import Ssh, write_private
+from rayherd.edges.gcs_errors import GcsError, WrongToken
+from rayherd.edges.places import Places
+from rayherd.model.demand import RayState
+from rayherd.model.machines import Host
+
+if TYPE_CHECKING:
+    from rayherd.edges.gcs import Gcs
+
+_DIRECT, _TUNNEL = "direct", "tunnel"
+
+
+class GcsLink:
+    def __init__(self, ssh: Ssh, places: Places, remember: bool) -> None:
+        self._ssh, self._remember = ssh, remember
+        self._route_file = places.root / "gcs-route"
+        self.gcs: Gcs | None = None
+
+    def state(self, head: Host | None, address: str, port: int, token: str) -> RayState:
+        """Read the state of the GCS that other nodes know as `address` and `port`."""
+        if self.gcs:
+            with contextlib.suppress(GcsError):
+                return self.gcs.state()
+            self.close()
+        from rayherd.edges.gcs import Gcs  # gRPC is slow to load.
+
+        causes: list[str] = []
+        for route, target in self._routes(head, address, port, causes):
+            try:
+                self.gcs = Gcs(target, token)
+            except WrongToken:
+                raise
+            except GcsError as error:
+                causes.append(f"{route}: {error}")
+                continue
+            if self._remember and route != self._last_route():
+                write_private(self._route_file, route)
+            return self.gcs.state()
+        raise GcsError("; ".join(causes))
+
+    def close(self) -> None:
+        if self.gcs:
+            self.gcs.close()
+        self.gcs = None
+
+    def _last_route(self) -> str:
+        try:
+            return self._route_file.read_text()
+        except OSError:
+            return _DIRECT
+
+    def _routes(
+        self, head: Host | None, address: str, port: int, causes: list[str]
+    ) -> Iterator[tuple[str, str]]:
+        if head is None or head.local:
+            yield _DIRECT, _join(address, port)
+            return
+        for route in (_TUNNEL, _DIRECT) if self._last_route() == _TUNNEL else (_DIRECT, _TUNNEL):
+            if route == _TUNNEL:
+                try:
+                    yield route, self._open_tunnel(head, _join(address, port))
+                except GcsError as error:
+                    causes.append(f"{route}: {error}")
+                continue
+            # Behind a proxy or a forwarded port, that address may be a stranger's, and the token
+            # would go to it.
+            settings = self._ssh.settings(head)
+            if settings.get("port") == "22" and not {"proxyjump", "proxycommand"} & set(settings):
+                yield route, _join(settings["hostname"], port)
+
+    def _open_tunnel(self, head: Host, target: str) -> str:
+        if not self._ssh.control(head, "check"):
+            done = self._ssh.run(head, "true")
+            if done.returncode:
+                raise GcsError(done.stderr.strip().rpartition("\n")[2] or "SSH failed")
+        socket = self._ssh.socket(head, f"tunnel to {target}")
+        # Asking for a tunnel that exists succeeds; a dead connection's socket is in the way.
+        if not self._ssh.control(head, "forward", "-L", f"{socket}:{target}"):
+            socket.unlink(missing_ok=True)
+            self._ssh.control(head, "forward", "-L", f"{socket}:{target}")
+        return f"unix:{socket}"
+
+
+def _join(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

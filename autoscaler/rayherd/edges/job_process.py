@@ -1,0 +1,145 @@
+"""The inside of a job: `python -m rayherd.edges.job_process FOLDER`, with its order on stdin."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from rayherd.api import (
+    Context,
+    Installer,
+    Misconfigured,
+    NoCapacity,
+    Provider,
+    ProviderError,
+    Throttled,
+    write_private,
+)
+from rayherd.edges import jobs
+from rayherd.edges.jobs import Order, Record
+from rayherd.edges.places import Places
+from rayherd.edges.store import Store
+from rayherd.model.install import Failure, Fault, Outcome
+from rayherd.model.passes import Install, Launch, Release, Survey
+
+_FAULTS = {
+    NoCapacity: Fault.NO_CAPACITY,
+    Throttled: Fault.THROTTLED,
+    Misconfigured: Fault.MISCONFIGURED,
+}
+
+
+class RunningJob:
+    """The `Job` that an installer sees."""
+
+    def __init__(self, order: Order, action: Install, folder: Path) -> None:
+        self._folder, self._places, self._head_job = folder, order.places, action.head_job
+        self._stop = threading.Event()
+        self.directory = folder / "work"
+        self.head, self.head_address, self.token = action.head, action.head_address, order.token
+
+    @property
+    def cancelled(self) -> bool:
+        return self._stop.is_set()
+
+    def cancel(self, *_: object) -> None:
+        self._stop.set()
+
+    def log_path(self, host: str) -> Path:
+        return self._places.log(host)
+
+    def wait_for_head(self) -> bool:
+        while self._head_job and not self.cancelled:
+            report = jobs.read(self._places.jobs / self._head_job)
+            if report.outcomes or not report.running:
+                return any(outcome.failure is None for outcome in report.outcomes.values())
+            time.sleep(0.03)
+        return not self.cancelled
+
+    def progress(self, instance_id: str, activity: str) -> None:
+        jobs.append(self._folder, Record(progress=(instance_id, activity)))
+
+    def report(self, outcome: Outcome) -> None:
+        # What fails because it was cancelled is interrupted, and not the host's fault.
+        if not (self.cancelled and outcome.failure):
+            jobs.append(self._folder, Record(outcome=outcome))
+
+
+def call_provider(provider: Provider, action: Launch | Release) -> Record:
+    if isinstance(action, Launch):
+        return Record(launched=tuple(provider.launch(action.request)), completed=True)
+    if action.let_go:
+        provider.let_go(action.let_go)
+    if action.terminate:
+        provider.terminate(action.terminate)
+    return Record(completed=True)
+
+
+def failure_of(error: BaseException, plugin: type[Provider | Installer], places: Places) -> Record:
+    fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), None)
+    if isinstance(error, ProviderError):
+        failure = Failure(fault or Fault.UNKNOWN, f"provider {plugin.type}: {error}")
+    else:
+        log = places.log(f"plugin-{plugin.type}")
+        with contextlib.suppress(OSError):
+            write_private(log, "=== Traceback\n" + "".join(traceback.format_exception(error)))
+        summary = f"plugin {plugin.type} failed: {type(error).__name__}: {error}"
+        failure = Failure(Fault.UNKNOWN, summary, log=str(log))
+    return Record(failure=failure, completed=True)
+
+
+def _work(order: Order, folder: Path) -> Record:
+    action, store = order.action, Store(order.places.database)
+
+    def context(plugin_type: str) -> Context:
+        return Context(order.spec, order.places.plugin(plugin_type), store.storage(plugin_type))
+
+    if isinstance(action, Launch | Release):
+        with contextlib.closing(order.provider(context(order.provider.type))) as provider:
+            return call_provider(provider, action)
+    with contextlib.closing(order.installer(context(order.installer.type))) as installer:
+        if isinstance(action, Survey):
+            for outcome in installer.inspect(action.instances, action.head):
+                jobs.append(folder, Record(outcome=outcome))
+            return Record(completed=True)
+        job = RunningJob(order, action, folder)
+        signal.signal(signal.SIGTERM, job.cancel)
+        installer.apply(action.assignments, job)
+    if job.cancelled:
+        return Record()
+    # It counts only for hosts that have no outcome of their own.
+    silence = Failure(Fault.FAILED, f"installer {order.installer.type} gave no result for it")
+    return Record(failure=silence, completed=True)
+
+
+def main(folder: Path) -> None:
+    if plugin_files := pickle.load(sys.stdin.buffer):
+        from rayherd.registry import Registry
+
+        for path in plugin_files:
+            Registry().load(path)
+    order: Order = pickle.load(sys.stdin.buffer)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    try:
+        last = _work(order, folder)
+    except (Exception, SystemExit) as error:
+        plugin = order.provider if isinstance(order.action, Launch | Release) else order.installer
+        last = failure_of(error, plugin, order.places)
+    for leftover in (folder / "work").iterdir():
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    jobs.append(folder, last)
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]))
+    finally:
+        os._exit(0)  # A plugin's stuck thread must not keep the job alive.

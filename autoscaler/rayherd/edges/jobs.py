@@ -1,0 +1,170 @@
+"""Jobs: detached processes that do slow work and write down their results as they come.
+
+A job's folder holds `results`, one JSON record a line, and `work`, on which the job holds a lock
+for as long as it lives. No lock and no last record means that it was interrupted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from rayherd.api import Installer, Provider, make_private_dir
+from rayherd.edges.places import Places
+from rayherd.model.install import Failure, Outcome
+from rayherd.model.machines import Instance
+from rayherd.model.passes import JobAction, JobReport
+from rayherd.model.spec import ClusterSpec
+
+#: After this long, a job that ignores SIGTERM gets SIGKILL.
+_CANCEL_GRACE_S = 15.0
+#: How long a finished job's results stay for the jobs that wait for them.
+_LINGER_S = 60.0
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a job needs. It holds secrets, so it is handed over in memory."""
+
+    action: JobAction
+    spec: ClusterSpec
+    places: Places
+    provider: type[Provider]
+    installer: type[Installer]
+    token: str = ""
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    outcome: Outcome | None = None
+    progress: tuple[str, str] | None = None
+    launched: tuple[Instance, ...] = ()
+    failure: Failure | None = None
+    completed: bool = False
+
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def append(folder: Path, record: Record) -> None:
+    descriptor = os.open(folder / "results", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    with os.fdopen(descriptor, "wb") as results:
+        fcntl.flock(results, fcntl.LOCK_EX)
+        results.write(msgspec.json.encode(record) + b"\n")
+
+
+def read(folder: Path) -> JobReport:
+    running = _is_running(folder)  # First, so that the results are at least as new.
+    outcomes, progress, last = {}, {}, Record()
+    with contextlib.suppress(FileNotFoundError):
+        for line in (folder / "results").read_bytes().splitlines():
+            try:
+                record = _decode(line)
+            except msgspec.DecodeError:
+                continue  # Half written.
+            if record.outcome:
+                outcomes[record.outcome.instance_id] = record.outcome
+            elif record.progress:
+                progress[record.progress[0]] = record.progress[1]
+            else:
+                last = record
+    return JobReport(
+        running and not last.completed,
+        outcomes,
+        progress,
+        last.completed,
+        last.launched,
+        last.failure,
+    )
+
+
+def _is_running(folder: Path) -> bool:
+    try:
+        work = os.open(folder / "work", os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(work, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(work)
+    return False
+
+
+class Jobs:
+    def __init__(self, places: Places) -> None:
+        self._root = places.jobs
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def folder(self, job: str) -> Path:
+        return self._root / job
+
+    def reports(self) -> dict[str, JobReport]:
+        self._children = [child for child in self._children if child.poll() is None]
+        return {folder.name: read(folder) for folder in self._root.glob("*")}
+
+    def start(self, order: Order) -> None:
+        folder = self.folder(order.action.job)
+        # The lock is taken here and inherited, so the job is never seen unlocked while it starts.
+        work = os.open(make_private_dir(folder / "work"), os.O_RDONLY)
+        try:
+            fcntl.flock(work, fcntl.LOCK_SH)
+            with os.fdopen(os.memfd_create("order"), "w+b") as handover:
+                pickle.dump([name for name in order.spec.plugins if name.endswith(".py")], handover)
+                pickle.dump(order, handover)
+                handover.seek(0)
+                child = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "rayherd.edges.job_process", str(folder)],
+                    stdin=handover,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[work],
+                    start_new_session=True,
+                    umask=0o077,
+                )
+        finally:
+            os.close(work)
+        self._children.append(child)
+        (folder / "pid").write_text(str(child.pid))
+
+    def cancel(self, job: str) -> None:
+        folder = self.folder(job)
+        with contextlib.suppress(OSError, ValueError):
+            asked = folder / "cancelled"
+            if not asked.exists():
+                asked.touch()
+            pid = int((folder / "pid").read_text())
+            # The pid could be another process's by now.
+            if os.fsencode(folder) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+                overdue = time.time() - asked.stat().st_mtime > _CANCEL_GRACE_S
+                os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+
+    def clear_away(self, reports: dict[str, JobReport], in_use: set[str]) -> None:
+        others_run = any(report.running for report in reports.values())
+        for job, report in reports.items():
+            folder = self.folder(job)
+            if job in in_use or report.running or _is_running(folder):
+                continue
+            shutil.rmtree(folder / "work", ignore_errors=True)
+            with contextlib.suppress(FileNotFoundError):
+                if not others_run or time.time() - folder.stat().st_mtime > _LINGER_S:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def activity(self) -> object:
+        """A value that changes whenever a job reports, and that is cheap to get."""
+        sizes = []
+        for results in self._root.glob("*/results"):
+            with contextlib.suppress(FileNotFoundError):
+                sizes.append((results, results.stat().st_size))
+        return sorted(sizes)

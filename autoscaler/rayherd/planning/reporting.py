@@ -1,0 +1,49 @@
+"""Putting a plan in the terms in which Ray is told of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rayherd.model.demand import RayState
+from rayherd.model.passes import Plan
+from rayherd.model.report import NodeGroup, Report
+from rayherd.model.spec import ClusterSpec
+from rayherd.planning.board import is_going
+from rayherd.planning.lifecycle import ON_ITS_WAY
+
+
+def report(spec: ClusterSpec, plan: Plan, ray: RayState) -> Report:
+    nodes = plan.ledger.nodes.values()
+    return Report(
+        ray.version,
+        pending=tuple(n for n in nodes if n.phase in ON_ITS_WAY and not is_going(n)),
+        failed=tuple(b for b in plan.ledger.backoffs.values() if not b.recovered),
+        infeasible=plan.sizing.infeasible,
+        groups=_groups(spec, plan, ray),
+    )
+
+
+def _groups(spec: ClusterSpec, plan: Plan, ray: RayState) -> tuple[NodeGroup, ...]:
+    head = next((node for node in ray.nodes if node.is_head), None)
+    if head is None or {s.node_type for s in plan.supplies} < {
+        t.name for t in spec.worker_types if t.max_workers
+    }:
+        return ()
+    own = {k: v for k, v in head.total.items() if not k.startswith("node:") and "_group_" not in k}
+    groups = [NodeGroup(head.node_type or "head", own, 1, 1)]
+    # Hosts of one type can differ in size. Each size is a group, and they share the minimum.
+    promised: Counter[str] = Counter()
+    seen: Counter[str] = Counter()
+    for supply in plan.supplies:
+        node_type = spec.node_types[supply.node_type]
+        most = (
+            node_type.max_workers
+            if supply.total is None
+            else min(node_type.max_workers, supply.total)
+        )
+        least = min(most, node_type.min_workers - promised[node_type.name])
+        promised[node_type.name] += least
+        seen[node_type.name] += 1
+        suffix = f"/{seen[node_type.name]}" if seen[node_type.name] > 1 else ""
+        groups.append(NodeGroup(node_type.name + suffix, supply.resources, least, most))
+    return tuple(groups)

@@ -1,0 +1,134 @@
+"""What can be launched, in the scheduler's terms: like machines, with their likely size."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from rayherd.model.ledger import host_key, type_key
+from rayherd.model.machines import Host, Offer, Resources
+from rayherd.model.sizing import Supply
+from rayherd.model.spec import NodeType
+from rayherd.planning import backoff
+from rayherd.planning.board import Board, digest
+
+_MEMORY = ("memory", "object_store_memory")
+# Ray splits the free memory 70 to 30 between tasks and its object store.
+_STORE_PER_MEMORY = 3 / 7
+
+
+@dataclass
+class Stock:
+    supplies: list[Supply] = field(default_factory=list)
+    #: By supply id: a pool's hosts that can be taken now, best first.
+    free_hosts: dict[str, list[str]] = field(default_factory=dict)
+    #: By host name or else node type: what a node will have once it runs.
+    sizes: dict[str, Supply] = field(default_factory=dict)
+    #: Some size is a guess, so no demand for CPUs, GPUs or memory is beyond hope.
+    guessed: bool = False
+
+
+def take_stock(board: Board) -> Stock:
+    stock = Stock()
+    taken = {node.instance.id for node in board.each() if node.instance}
+    taken |= {
+        board.seen.pool[n.wanted_host].id for n in board.each() if n.wanted_host in board.seen.pool
+    }
+    for offer in board.seen.offers:
+        node_type = board.spec.node_types.get(offer.node_type)
+        if node_type is None or node_type.is_head:
+            continue
+        if offer.hosts is None:
+            _stock_cloud(board, stock, node_type, offer)
+        else:
+            _stock_pool(board, stock, node_type, offer, taken)
+    stock.supplies.sort(key=lambda supply: supply.suspect)
+    return stock
+
+
+def _stock_cloud(board: Board, stock: Stock, node_type: NodeType, offer: Offer) -> None:
+    key = type_key(node_type.name)
+    resources = {**_learnt(board, key, node_type, None), **offer.resources, **declared(node_type)}
+    stock.guessed |= "CPU" not in resources and key not in board.sizes
+    supply = Supply(
+        key,
+        node_type.name,
+        resources if key in board.sizes else {"CPU": 1, **resources},
+        node_type.labels,
+        free=0 if backoff.blocks(board, key) else offer.count,
+        suspect=backoff.is_suspect(board, key),
+        group_size=offer.group_size,
+    )
+    stock.supplies.append(supply)
+    stock.sizes[key] = supply
+
+
+def _stock_pool(
+    board: Board, stock: Stock, node_type: NodeType, offer: Offer, taken: set[str]
+) -> None:
+    told = {**offer.resources, **declared(node_type)}
+    typical = _learnt(board, type_key(node_type.name), node_type, None)
+    alike: dict[object, list[Host]] = defaultdict(list)
+    for host in offer.hosts or ():
+        facts = board.facts(host.name)
+        own = _learnt(board, host_key(host.name), node_type, host)
+        if not own:
+            stock.guessed |= facts is None
+            own = _measured(facts.resources) if facts else typical or {"CPU": 1}
+        resources = tuple(sorted({**own, **told, **host.resources}.items()))
+        labels = tuple(sorted({**node_type.labels, **host.labels}.items()))
+        alike[resources, labels, backoff.is_suspect(board, host_key(host.name))].append(host)
+    for kind, hosts in alike.items():
+        resources, labels, suspect = kind  # type: ignore[misc]
+        free = [
+            host.name
+            for host in hosts
+            if board.seen.pool[host.name].id not in taken
+            and host.name not in board.holds
+            and not backoff.blocks(board, host_key(host.name))
+        ]
+        supply_id = f"{node_type.name}/{digest(repr(kind))}"
+        supply = Supply(
+            supply_id, node_type.name, dict(resources), dict(labels), len(free), len(hosts), suspect
+        )
+        stock.supplies.append(supply)
+        stock.free_hosts[supply_id] = free
+        stock.sizes.update({host_key(host.name): supply for host in hosts})
+
+
+def declared(node_type: NodeType) -> dict[str, float]:
+    """What the start commands' flags say, and over that what the node type does, as in Ray."""
+    text = " ".join(node_type.start_commands)
+    resources: dict[str, float] = {}
+    if found := re.search(r"--resources[= ]+'(\{.*?\})'", text):
+        with contextlib.suppress(ValueError, TypeError):
+            resources = {name: float(amount) for name, amount in json.loads(found[1]).items()}
+    for flag, name in (("num-cpus", "CPU"), ("num-gpus", "GPU"), ("memory", "memory")):
+        if found := re.search(rf"--{flag}[= ]+(\d+)(?![\w.])", text):
+            resources[name] = float(found[1])
+    return {**resources, **node_type.resources}
+
+
+def _learnt(board: Board, key: str, node_type: NodeType, host: Host | None) -> Resources:
+    size = board.sizes.get(key)
+    if size is None or size.start != board.wanted(node_type.name, host).start:
+        return {}
+    return _rounded(size.resources)
+
+
+def _measured(resources: Resources) -> Resources:
+    store = {"object_store_memory": resources.get("memory", 0) * _STORE_PER_MEMORY}
+    return _rounded({**store, **resources})
+
+
+def _rounded(resources: Resources) -> Resources:
+    """Free memory differs a little at each look. Rounded down, like hosts stay one supply."""
+    rounded = dict(resources)
+    for name in _MEMORY:
+        if amount := int(rounded.get(name, 0)):
+            unit = 10 ** max(0, len(str(amount)) - 2)
+            rounded[name] = float(amount // unit * unit)
+    return rounded

@@ -1,0 +1,109 @@
+"""The ways in which commands repeat passes."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from rayherd.edges.places import Locked
+from rayherd.model.events import Notice, Severity
+from rayherd.model.ledger import Phase
+from rayherd.model.passes import Drain, Launch, Plan, Policy, Release
+from rayherd.reconciler.cluster import Cluster, Pass
+
+#: An idle node is dead a moment after its drain, so cron waits that long to stop it too.
+_DRAIN_LINGER_S = 1.5
+_MOST_PASSES = 30
+_POLL_S = 0.02
+
+
+class Declined(Exception):
+    """The operator said no."""
+
+
+def converge(
+    cluster: Cluster, policy: Policy, confirm: Callable[[Plan], bool] | None
+) -> Iterator[Pass]:
+    """Passes until nothing is in flight. With `confirm`, ask once before a running Ray is ended."""
+    approved = confirm is None
+
+    def harmless(plan: Plan) -> bool:
+        return approved or not any(change.disruptive for change in plan.changes)
+
+    # While an operator's command runs, cron stands back: it may have read other files.
+    with (
+        cluster.places.lock("operator", shared=True)
+        if policy.attended
+        else contextlib.nullcontext()
+    ):
+        while True:
+            activity = cluster.jobs.activity()
+            result = cluster.run_pass(
+                policy, approve=lambda plan: _superseded(plan, policy) is None and harmless(plan)
+            )
+            if notice := _superseded(result.plan, policy):
+                yield replace(result, plan=replace(result.plan, notices=(notice,), busy=False))
+                return
+            if not result.applied and not result.rival and not harmless(result.plan):
+                assert confirm
+                if not confirm(result.plan):
+                    raise Declined
+                approved = True
+                continue
+            yield result
+            if not (result.plan.busy or result.rival) or not (result.applied or result.rival):
+                return
+            _pause(cluster, result, activity)
+
+
+def _superseded(plan: Plan, policy: Policy) -> Notice | None:
+    if policy.attended and plan.ledger.standing.intent.since > policy.since:
+        return Notice(Severity.ERROR, "superseded", "A later `up` or `down` has taken over.")
+    return None
+
+
+def _pause(cluster: Cluster, result: Pass, activity: object) -> None:
+    """Until a job reports, or it is time to ask Ray or the provider again."""
+    waiting = {node.phase for node in result.plan.ledger.nodes.values() if not node.job}
+    limit = 0.1 if waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival else 1.0
+    began = time.monotonic()
+    while cluster.jobs.activity() == activity and time.monotonic() - began < limit:
+        time.sleep(_POLL_S)
+
+
+def reconcile(cluster: Cluster) -> Iterator[Pass]:
+    """Unattended passes for as long as they get on without waiting. Raises Locked on an overlap."""
+    with cluster.places.lock("operator", wait=False):
+        pass
+    linger_until = None
+    for number in range(_MOST_PASSES):
+        try:
+            result = cluster.run_pass(Policy(), wait=False)
+        except Locked:
+            if number:
+                return
+            raise
+        yield result
+        actions = result.plan.actions if result.applied else ()
+        if any(isinstance(action, Drain) for action in actions):
+            linger_until = linger_until or time.monotonic() + _DRAIN_LINGER_S
+        if result.seen.traits.instant and any(isinstance(a, Launch | Release) for a in actions):
+            continue
+        draining = any(node.phase is Phase.DRAINING for node in result.plan.ledger.nodes.values())
+        if not draining or linger_until is None or time.monotonic() > linger_until:
+            return
+        time.sleep(0.1)
+
+
+def interrupt(cluster: Cluster, patience_s: float = 10.0) -> None:
+    """Cancel the jobs in flight and wait for them, so that no playbook outlives the command."""
+    give_up = time.monotonic() + patience_s
+    while time.monotonic() < give_up:
+        running = [job for job, report in cluster.jobs.reports().items() if report.running]
+        if not running:
+            return
+        for job in running:
+            cluster.jobs.cancel(job)
+        time.sleep(0.1)

@@ -1,0 +1,313 @@
+"""Looking at the world. What cannot be seen is left as None, with a notice that says why."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rayherd.api import Provider
+from rayherd.edges.gcs_errors import GcsError, WrongToken
+from rayherd.edges.gcs_link import GcsLink
+from rayherd.edges.token import Token
+from rayherd.model.demand import RayState, RayStatus
+from rayherd.model.events import Notice, Severity
+from rayherd.model.install import HostFacts, Outcome, routable_address
+from rayherd.model.ledger import Ledger, Node, Phase, Scope
+from rayherd.model.machines import Instance, Offer
+from rayherd.model.passes import JobReport, Policy, Snapshot
+from rayherd.planning.board import is_going, routed
+from rayherd.reconciler.plugins import Plugins
+from rayherd.registry import PluginError
+
+#: How often a pass looks at the head's `cluster_synced_files`, when they sync continuously.
+_SYNCED_FILES_INTERVAL_S = 5.0
+_HAS_RAY = (Phase.JOINING, Phase.RUNNING, Phase.UPDATING, Phase.LOST)
+
+
+class Observation:
+    """One pass's look. Jobs are read first, so that all else is at least as new as their results."""
+
+    def __init__(
+        self,
+        plugins: Plugins,
+        link: GcsLink,
+        token: Token,
+        ledger: Ledger,
+        jobs: dict[str, JobReport],
+        policy: Policy,
+        now: float,
+    ) -> None:
+        self._plugins, self._link, self._token = plugins, link, token
+        self._ledger, self._jobs, self._policy, self._now = ledger, jobs, policy, now
+        self._scope = policy.scope or ledger.standing.intent.scope
+        self._notices: list[Notice] = []
+        self._looks: dict[str, Outcome] = {}
+        self._found: list[Instance] = []
+        self._instances: Sequence[Instance] | None = None
+        self._offers: Sequence[Offer] = ()
+        self._pool: dict[str, Instance] = {}
+
+    def snapshot(self) -> Snapshot:
+        plugins = self._plugins
+        # Once the cluster is down, cron has nothing to ask anyone.
+        if self._scope is Scope.DOWN and not self._policy.attended and not self._ledger.nodes:
+            return Snapshot(plugins.traits, self._jobs)
+        self._ask_provider()
+        self._spec = plugins.installer.spec
+        wanted = {}
+        if self._scope is not Scope.DOWN:
+            names = self._spec.node_types
+            wanted = plugins.ask_installer(lambda i: {name: i.fingerprints(name) for name in names})
+        head_node = next(
+            (n for n in self._ledger.nodes.values() if n.is_head and not is_going(n)), None
+        )
+        head = self._head(head_node)
+        ray = self._see_ray(head, head_node)
+        blocked: dict[str, str] = {}
+        if ray:
+            self._look_at_newcomers(ray, head)
+            ray = self._with_drivers(ray)
+            blocked = self._blocked_workers(ray, head)
+        return Snapshot(
+            plugins.traits,
+            self._jobs,
+            self._instances,
+            self._offers,
+            self._pool,
+            self._found,
+            ray,
+            wanted,
+            self._looks,
+            blocked,
+            self._notices,
+        )
+
+    def _ask_provider(self) -> None:
+        def offered(provider: Provider) -> tuple[Sequence[Offer], dict[str, Instance]]:
+            offers = list(provider.offers())
+            names = (host.name for offer in offers for host in offer.hosts or ())
+            return offers, {name: i for name in names if (i := provider.identify(name))}
+
+        try:
+            self._plugins.complete()
+            self._instances = self._plugins.ask_provider(
+                lambda provider: list(provider.instances())
+            )
+            self._offers, self._pool = self._plugins.ask_provider(offered)
+        except PluginError as error:
+            # Going down needs no offers.
+            if self._instances is None or self._scope is not Scope.DOWN:
+                self._instances = None
+                self._alarm("provider_failed", str(error))
+
+    def _head(self, node: Node | None) -> Instance | None:
+        known = [*(self._instances or ()), *self._pool.values()]
+        if node and node.instance:
+            return next((i for i in known if i.id == node.instance.id), node.instance)
+        leaving = {n.instance.id for n in self._ledger.nodes.values() if n.instance}
+        return None if node else next((i for i in known if i.is_head and i.id not in leaving), None)
+
+    def _see_ray(self, head: Instance | None, node: Node | None) -> RayState | None:
+        traits = self._plugins.traits
+        if not traits.manages_head:
+            return self._ask_gcs(head, None)
+        if head is None or head.host is None:
+            return None
+        record = self._ledger.hosts.get(head.name)
+        facts = record.facts if record else None
+        outcome = self._jobs.get(node.job, JobReport()).outcomes.get(head.id) if node else None
+        if (
+            node
+            and node.job
+            and node.phase is not Phase.UPDATING
+            and not (outcome and not outcome.failure)
+        ):
+            return None  # Whatever answers now may be the old head.
+        if node and node.phase is Phase.BOOTING and not node.touched:
+            return None
+        facts = outcome.facts if outcome and outcome.facts else facts
+        age = self._now - record.looked_at if record else float("inf")
+        seen_by_this_command = self._policy.attended and age <= self._now - self._policy.since
+
+        if traits.installs_head and not outcome and not (node and node.phase in _HAS_RAY):
+            # No Ray of ours is known to run, so ask the host before asking its port.
+            fresh_claim = node is not None and not node.touched
+            if not fresh_claim and not (seen_by_this_command and node is None):
+                facts = self._look([head], None).get(head.id, Outcome("")).facts
+            if fresh_claim or facts is None or facts.gcs_port is None or head.id not in self._looks:
+                return None
+            if node is None:
+                self._found.append(head)
+        ray = self._ask_gcs(head, facts)
+        watches_files = self._spec.synced_files and (
+            not seen_by_this_command
+            if self._policy.attended
+            else self._spec.sync_continuously and age > _SYNCED_FILES_INTERVAL_S
+        )
+        if (
+            traits.installs_head
+            and head.id not in self._looks
+            and not outcome
+            and (ray is None or watches_files)
+        ):
+            newer = self._look([head], None).get(head.id, Outcome("")).facts
+            if (
+                ray is None
+                and newer
+                and newer.gcs_port
+                and newer != facts
+                and (not facts or newer.gcs_port != facts.gcs_port)
+            ):
+                self._notices.pop()
+                ray = self._ask_gcs(head, newer)
+        return ray
+
+    def _ask_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState | None:
+        try:
+            ray = self._read_gcs(head, facts)
+        except WrongToken:
+            source = self._token.chosen_by or "~/.ray/auth_token"
+            self._alarm(
+                "wrong_token",
+                f"Ray refuses the auth token from {source}: it is the wrong token for this "
+                "cluster. Give the one that the head was started with.",
+            )
+            return None
+        except (GcsError, PluginError) as error:
+            self._alarm("gcs_unreachable", f"Ray's GCS cannot be reached ({error}).")
+            return None
+        heads = [node for node in ray.nodes if node.is_head and node.instance_id]
+        if (
+            head
+            and self._plugins.traits.installs_head
+            and not any(n.instance_id == head.id for n in ray.nodes)
+            and any(node.is_head for node in ray.nodes)
+            and (heads or not (facts and facts.gcs_port and head.id in self._looks))
+        ):
+            self._link.close()
+            self._alarm(
+                "foreign_head", f"The Ray that answers on {head.name} is not this cluster's."
+            )
+            return None
+        return ray
+
+    def _read_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState:
+        host = head.host if head else None
+        port = (facts and facts.gcs_port) or self._spec.gcs_port
+        if given := self._plugins.ask_provider(lambda provider: provider.gcs_address()):
+            address, _, number = given.rpartition(":")
+            host, address, port = None, address.strip("[]"), int(number)
+        elif host:
+            address = routable_address(host, facts) or "127.0.0.1"
+        else:
+            raise GcsError("the provider knows of no head")
+        try:
+            return self._link.state(host, address, port, self._token.find())
+        except WrongToken:
+            if self._token.chosen_by or head is None or head.host is None:
+                raise
+            token = self._plugins.ask_installer(lambda installer: installer.read_token(head))
+            if not token or token == self._token.find():
+                raise
+        state = self._link.state(host, address, port, token)
+        self._token.learn(token, keep=not self._plugins.provider.context.read_only)
+        return state
+
+    def _look_at_newcomers(self, ray: RayState, head: Instance | None) -> None:
+        """Find nodes that Ray lists and we have no record of, and read their stamps."""
+        if self._instances is None:
+            return
+        held = {node.instance.id for node in self._ledger.nodes.values() if node.instance}
+        held |= {instance.id for instance in self._found}
+        listed = {instance.id: instance for instance in self._instances}
+        strangers = [
+            node
+            for node in ray.nodes
+            if node.status is not RayStatus.DEAD
+            and node.instance_id
+            and node.instance_id not in held
+            and node.node_id not in self._ledger.standing.ghosts
+        ]
+        if not strangers:
+            return
+
+        def recognize(provider: Provider) -> list[Instance]:
+            known = (
+                listed.get(n.instance_id) or provider.recognize(n.instance_id, n.address)
+                for n in strangers
+            )
+            return list({instance.id: instance for instance in known if instance}.values())
+
+        newcomers = self._plugins.ask_provider(recognize)
+        self._found += [instance for instance in newcomers if instance.id not in listed]
+        if self._plugins.traits.installs_workers and self._scope is not Scope.DOWN:
+            self._look([i for i in newcomers if i.host and i.id not in self._looks], head)
+
+    def _look(self, instances: list[Instance], head: Instance | None) -> dict[str, Outcome]:
+        host = head.host if head else None
+        records = self._ledger.hosts
+        instances = [
+            routed(i, records[i.name].facts if i.name in records else None, host) for i in instances
+        ]
+
+        def inspect(installer: Any) -> None:
+            for outcome in installer.inspect(instances, host):
+                arrived[outcome.instance_id] = outcome
+
+        arrived: dict[str, Outcome] = {}
+        # What has not arrived in time stays unknown, and a job looks at it later.
+        with contextlib.suppress(PluginError):
+            self._plugins.ask_installer(inspect)
+        self._looks.update(arrived.copy())
+        return self._looks
+
+    def _with_drivers(self, ray: RayState) -> RayState:
+        """The list of Ray's jobs only grows, so it is read only when a node could idle out."""
+        spec = self._spec
+        soonest = min(
+            (t.idle_timeout_s for t in spec.worker_types if t.min_workers < t.max_workers),
+            default=float("inf"),
+        )
+        if self._link.gcs and any(
+            n.status is RayStatus.IDLE and n.idle_s >= soonest for n in ray.nodes
+        ):
+            with contextlib.suppress(GcsError):
+                return replace(ray, drivers=self._link.gcs.drivers())
+        return ray
+
+    def _blocked_workers(self, ray: RayState, head: Instance | None) -> dict[str, str]:
+        """Ray lists a worker that the head cannot reach as alive, and drops it a little later."""
+        joining = {
+            node.instance.id
+            for node in self._ledger.nodes.values()
+            if node.instance
+            and not node.is_head
+            and (
+                node.phase is Phase.JOINING
+                or (
+                    node.phase is Phase.INSTALLING
+                    and node.instance.id in self._jobs.get(node.job, JobReport()).outcomes
+                )
+            )
+        }
+        new = [
+            n.node_id
+            for n in ray.nodes
+            if n.instance_id in joining and n.status is not RayStatus.DEAD
+        ]
+        if not new or not self._link.gcs or not head or not (host := head.host):
+            return {}
+        try:
+            ports = self._link.gcs.raylet_ports()
+            targets = {ports[node_id]: node_id for node_id in new if node_id in ports}
+            closed = self._plugins.ask_installer(lambda i: i.closed_ports(host, list(targets)))
+        except (GcsError, PluginError):
+            return {}
+        return {targets[address, port]: f"{address}:{port}" for address, port in closed}
+
+    def _alarm(self, code: str, message: str) -> None:
+        # `down` stops hosts over SSH, whatever Ray says.
+        if self._scope is not Scope.DOWN or code == "provider_failed":
+            self._notices.append(Notice(Severity.ERROR, code, message))
