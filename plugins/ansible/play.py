@@ -94,7 +94,7 @@ class Play:
         def file(name: str) -> str:
             return "!unsafe '{}'".format(str(playbook(self._spec, name)).replace("'", "''"))
 
-        return template.render(phases=phases, hooks=by_point, file=file)
+        return str(template.render(phases=phases, hooks=by_point, file=file))
 
     def _variables(self, work: Work, hooks: Sequence[Hook], folder: Path) -> dict[str, Any]:
         self._scripts.write(work, folder)

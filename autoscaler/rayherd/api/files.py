@@ -61,7 +61,7 @@ def check_yaml_limits(text: str) -> None:
     open_collections: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, YamlLoader):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else None
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, total))
         elif isinstance(event, yaml.CollectionEndEvent):

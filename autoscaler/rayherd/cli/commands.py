@@ -1,5 +1,7 @@
 """Every command: the module that has its `configure_<name>(parser)`, and its summary."""
 
+from rayherd.cli import remote, tools
+
 COMMANDS = {
     "up": ("converging", "Bring the cluster up, or up to date."),
     "down": ("converging", "Take the cluster down."),
@@ -15,6 +17,8 @@ COMMANDS = {
     "drain": ("maintenance", "Cordon a host, let its work end, and stop its node."),
     "uncordon": ("maintenance", "Put a host back in use."),
     "forget": ("maintenance", "Give up on stopping a host that is gone for good."),
+    **remote.COMMANDS,
+    **tools.COMMANDS,
     "plugins": ("plugins", "List the plugins and where they come from."),
     "demo": ("demo", "Run a real Ray cluster on this machine, use it, and take it down."),
 }

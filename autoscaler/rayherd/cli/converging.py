@@ -14,6 +14,7 @@ from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import add_up_options, add_yes, cluster_command
 from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
 from rayherd.cli.summary import summary
+from rayherd.model.events import Notice
 from rayherd.model.ledger import Scope
 from rayherd.model.passes import Change, Plan, Policy
 from rayherd.planning.lifecycle import SERVING
@@ -85,7 +86,7 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
     print_problems(cluster.problems)
     view, began = progress.choose(silent=as_json), time.time()
     changes: dict[tuple[str, str], Change] = {}
-    warnings = {}
+    warnings: list[Notice] = []
 
     def confirm(plan: Plan) -> bool:
         view.pause()
@@ -96,11 +97,7 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
         for result in loops.converge(cluster, policy, confirm if ask else None):
             view.show(result)
             changes |= {(c.host, c.action): c for c in result.plan.changes if result.applied}
-            warnings |= {
-                n.code: n
-                for n in result.plan.notices
-                if n.code in ("state_damaged", "plugin_failed")
-            }
+            warnings += result.passing_notices
     except KeyboardInterrupt:
         loops.interrupt(cluster)
         raise
@@ -108,7 +105,7 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
         view.pause()
     if policy.scope is Scope.DOWN and result.ok:
         _hang_up(cluster, result)
-    notices = list(dict.fromkeys([*warnings.values(), *result.plan.notices]))
+    notices = list(dict.fromkeys([*warnings, *result.plan.notices]))
     if as_json:
         print_json(
             summary(result, since=began) | {"changes": list(changes.values()), "notices": notices}
@@ -138,9 +135,8 @@ def _hang_up(cluster: Cluster, result: Pass) -> None:
 def _conclude(result: Pass, policy: Policy, changed: bool, began: float) -> None:
     name, ledger = result.spec.name, result.plan.ledger
     for backoff in failures.open_failures(ledger, began) if policy.scope is not Scope.DOWN else ():
-        complain(
-            f"{backoff.host or backoff.node_type} ({backoff.failure.step or 'launch'} failed) {failures.retry_text(backoff)}."
-        )
+        name_and_step = f"{backoff.host or backoff.node_type} ({backoff.failure.step} failed)"
+        complain(f"{name_and_step} {failures.retry_text(backoff)}.")
     serving = [node for node in ledger.nodes.values() if node.phase in SERVING]
     workers = count(sum(not node.is_head for node in serving), "worker")
     took = f"{time.time() - began:.1f} s"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
@@ -67,7 +68,9 @@ def explain(options: Namespace) -> int:
         name = find_host(result, options.host)
         history = cluster.store.events(10, name)
     report = summary(result, result.plan.observed)
-    entry = next((e for e in (*report["nodes"], *report["spare_hosts"]) if e["host"] == name), {})
+    entry: dict[str, Any] = next(
+        (e for e in (*report["nodes"], *report["spare_hosts"]) if e["host"] == name), {}
+    )
     state = entry.get("phase") or entry.get("state") or result.plan.observed.holds[name]
     why = entry.get("reason") or "no node is needed on it"
     next_step = _what_would_change_it(result, name, entry)
@@ -99,14 +102,7 @@ def _what_would_change_it(result: Pass, name: str, entry: dict[str, Any]) -> str
         if change.host == name and change.action != "adopt":
             return f"Next, when its turn comes: {change.action}, because {change.reason}."
     for notice in result.plan.notices:
-        if (
-            name
-            in notice.message.replace(",", " ")
-            .replace(":", " ")
-            .replace("(", " ")
-            .replace(")", " ")
-            .split()
-        ):
+        if name in re.split(r"[\s(),]+|[:.](?:\s|$)", notice.message):
             return notice.message
     if name in ledger.holds:
         return "`rayherd uncordon` puts it back in use."
@@ -141,4 +137,4 @@ def _what_would_change_it(result: Pass, name: str, entry: dict[str, Any]) -> str
         return "No node is started until `rayherd up`."
     if backoff := next((b for b in failures.open_failures(ledger) if b.host == name), None):
         return f"It {failures.retry_text(backoff)}."
-    return f"It is started when min_workers or demand needs another {entry['node_type']}, within max_workers."
+    return f"It is started when min_workers or demand needs another {entry['node_type']}."

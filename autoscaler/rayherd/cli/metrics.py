@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
 from prometheus_client.core import GaugeMetricFamily
@@ -69,7 +70,7 @@ class Metrics(Collector):
             yield gauge("demand", "Tasks, actors and placement groups.", demand, "state")
 
     def _gauge(
-        self, name: str, meaning: str, values: float | Mapping[tuple[str, ...], float], *labels: str
+        self, name: str, meaning: str, values: float | Mapping[Any, float], *labels: str
     ) -> GaugeMetricFamily:
         family = GaugeMetricFamily(f"rayherd_{name}", meaning, labels=["cluster", *labels])
         for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:

@@ -20,7 +20,7 @@ from rayherd.edges.places import Locked
 from rayherd.edges.store import StateError
 from rayherd.edges.token import TokenError
 from rayherd.model.events import Notice, Severity
-from rayherd.model.passes import Policy
+from rayherd.model.passes import Change, Policy
 from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.registry import PluginError
@@ -90,11 +90,12 @@ def reconcile(options: Namespace) -> int:
 
 def _follow(passes: Iterable[Pass], view: Progress) -> Pass:
     """The last pass, with the changes and the passing warnings of them all."""
-    changes, warnings = {}, []
+    changes: dict[tuple[str, str], Change] = {}
+    warnings: list[Notice] = []
     for result in passes:
         view.show(result)
         changes |= {(change.host, change.action): change for change in result.plan.changes}
-        warnings += [n for n in result.plan.notices if n.code in ("state_damaged", "plugin_failed")]
+        warnings += result.passing_notices
     notices = tuple(dict.fromkeys([*warnings, *result.plan.notices]))
     return replace(
         result, plan=replace(result.plan, changes=tuple(changes.values()), notices=notices)
@@ -106,7 +107,7 @@ def _tell_cron(result: Pass, began: float) -> None:
     for backoff in failures.open_failures(result.plan.ledger, began) if result.applied else ():
         complain(failures.describe(result.spec, backoff))
     for notice in result.plan.notices:
-        if notice.severity is Severity.ERROR or notice.code in ("state_damaged", "plugin_failed"):
+        if notice.severity is Severity.ERROR or notice in result.passing_notices:
             complain(notice_line(notice))
 
 

@@ -37,7 +37,7 @@ def parse(path: Path) -> Draft:
 
 def _construct(loader: yaml.SafeLoader, root: yaml.Node) -> dict[str, object]:
     try:
-        return dict(loader.construct_document(root))  # type: ignore[no-untyped-call]
+        return dict(loader.construct_document(root))
     except ValueError as error:  # such as the date 2026-13-45
         unfinished = list(loader.recursive_objects)
         line = unfinished[-1].start_mark.line + 1 if unfinished else None

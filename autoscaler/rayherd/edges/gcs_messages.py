@@ -77,7 +77,7 @@ def _pool() -> Any:
                 kind = f"{name}.{entry.name}[]"
             _add_field(owner, int(number), field_name, kind)
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)  # type: ignore[no-untyped-call]
+    pool.Add(file)
     return pool
 
 

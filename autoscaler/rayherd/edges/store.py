@@ -56,7 +56,9 @@ class Store:
             rows = database.execute(
                 "SELECT kind, key, value FROM records WHERE kind NOT LIKE 'plugin/%' ORDER BY rowid"
             ).fetchall()
-        decoders = {kind: msgspec.json.Decoder(value) for kind, value in _TABLES.items()}
+        decoders: dict[str, Any] = {
+            kind: msgspec.json.Decoder(value) for kind, value in _TABLES.items()
+        }
         tables: dict[str, dict[str, Any]] = {kind: {} for kind in _TABLES}
         try:
             for kind, key, value in rows:

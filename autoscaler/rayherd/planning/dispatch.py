@@ -93,7 +93,8 @@ def _release(board: Board) -> None:
     nodes = _ready(board, Phase.RELEASING)
     if not nodes:
         return
-    terminate, let_go = [], []
+    terminate: list[str] = []
+    let_go: list[str] = []
     for node in nodes:
         assert node.instance
         facts = board.facts(node.name)

@@ -42,7 +42,7 @@ def _follow(board: Board, node: Node, alive: RayNode | None) -> None:
             _never_joined(board, node)
     elif node.phase is Phase.JOINING:
         if port := board.seen.blocked.get(alive.node_id):
-            summary = f"is out of the head's reach (head -> worker, TCP {port}). Is a firewall in the way?"
+            summary = f"cannot be reached (head -> worker, TCP {port}). Is a firewall in the way?"
             node = board.update(node, ray_node_id=alive.node_id)
             fail(board, node, Failure(Fault.FAILED, summary, "join"))
         else:

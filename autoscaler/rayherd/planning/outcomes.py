@@ -63,11 +63,9 @@ def _launched(board: Board, nodes: list[Node], report: JobReport) -> None:
             reason = node.reason if is_going(node) else "the provider delivered it"
             board.move(node, Phase.BOOTING, reason, instance=instance, job="")
         else:
-            cause = failure or Failure(
-                Fault.NO_CAPACITY, "the provider did not deliver it", "launch"
-            )
-            backoff.record(board, node, cause)
-            board.move(node, Phase.TERMINATED, cause.summary)
+            failure = failure or Failure(Fault.NO_CAPACITY, "was not delivered", "launch")
+            backoff.record(board, node, failure)
+            board.move(node, Phase.TERMINATED, failure.summary)
 
 
 def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport) -> None:
@@ -95,7 +93,7 @@ def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport)
 def _installed(board: Board, node: Node, outcome: Outcome | None) -> None:
     failure, facts = (outcome.failure, outcome.facts) if outcome else (None, None)
     untouched = failure is not None and failure.fault in _UNTOUCHED
-    assert node.instance
+    host = node.instance.host if node.instance else None
     stamp = facts.stamp if facts else None
     node = board.update(node, touched=node.touched or not untouched, stamp=stamp)
     if is_going(node):
@@ -104,7 +102,7 @@ def _installed(board: Board, node: Node, outcome: Outcome | None) -> None:
         board.move(node, Phase.ALLOCATED, "its job was interrupted")
     elif failure is None:
         # An installer that reports no facts is taken at its word.
-        stamp = stamp or board.wanted(node.node_type, node.instance.host, board.head())
+        stamp = stamp or board.wanted(node.node_type, host, board.head())
         board.move(board.give_up_ray_node(node), Phase.JOINING, "Ray was started", stamp=stamp)
     elif failure.fault is Fault.NO_HEAD:
         board.move(node, Phase.ALLOCATED, failure.summary)

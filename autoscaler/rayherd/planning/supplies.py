@@ -7,6 +7,7 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from rayherd.model.ledger import host_key, type_key
 from rayherd.model.machines import Host, Offer, Resources
@@ -71,7 +72,7 @@ def _stock_pool(
 ) -> None:
     told = {**offer.resources, **declared(node_type)}
     typical = _learnt(board, type_key(node_type.name), node_type, None)
-    alike: dict[object, list[Host]] = defaultdict(list)
+    alike: dict[tuple[Any, Any, bool], list[Host]] = defaultdict(list)
     for host in offer.hosts or ():
         facts = board.facts(host.name)
         own = _learnt(board, host_key(host.name), node_type, host)
@@ -82,7 +83,7 @@ def _stock_pool(
         labels = tuple(sorted({**node_type.labels, **host.labels}.items()))
         alike[resources, labels, backoff.is_suspect(board, host_key(host.name))].append(host)
     for kind, hosts in alike.items():
-        resources, labels, suspect = kind  # type: ignore[misc]
+        resources, labels, suspect = kind
         free = [
             host.name
             for host in hosts

@@ -45,6 +45,11 @@ class Pass:
     def ok(self) -> bool:
         return not any(notice.severity is Severity.ERROR for notice in self.plan.notices)
 
+    @property
+    def passing_notices(self) -> list[Notice]:
+        """Those that the next pass will not repeat."""
+        return [n for n in self.plan.notices if n.code in ("state_damaged", "plugin_failed")]
+
     def inventory(self) -> dict[str, Any]:
         fleet = members.members(self.plan.ledger, self.seen.pool)
         return inventory_file.build(self.spec, fleet, members.head_address(self.plan.ledger, fleet))

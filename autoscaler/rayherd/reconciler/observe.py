@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from rayherd.api import Provider
+from rayherd.api import Installer, Provider
 from rayherd.edges.gcs_errors import GcsError, WrongToken
 from rayherd.edges.gcs_link import GcsLink
 from rayherd.edges.token import Token
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
 from rayherd.model.install import HostFacts, Outcome, routable_address
-from rayherd.model.ledger import Ledger, Node, Phase, Scope
+from rayherd.model.ledger import HostRecord, Ledger, Node, Phase, Scope
 from rayherd.model.machines import Instance, Offer
 from rayherd.model.passes import JobReport, Policy, Snapshot
 from rayherd.planning.board import is_going, routed
@@ -27,7 +26,7 @@ _HAS_RAY = (Phase.JOINING, Phase.RUNNING, Phase.UPDATING, Phase.LOST)
 
 
 class Observation:
-    """One pass's look. Jobs are read first, so that all else is at least as new as their results."""
+    """One pass's look. Jobs are read first, so all else is at least as new as their results."""
 
     def __init__(
         self,
@@ -110,59 +109,54 @@ class Observation:
         return None if node else next((i for i in known if i.is_head and i.id not in leaving), None)
 
     def _see_ray(self, head: Instance | None, node: Node | None) -> RayState | None:
-        traits = self._plugins.traits
-        if not traits.manages_head:
+        if not self._plugins.traits.manages_head:
             return self._ask_gcs(head, None)
         if head is None or head.host is None:
             return None
-        record = self._ledger.hosts.get(head.name)
-        facts = record.facts if record else None
-        outcome = self._jobs.get(node.job, JobReport()).outcomes.get(head.id) if node else None
-        if (
-            node
-            and node.job
-            and node.phase is not Phase.UPDATING
-            and not (outcome and not outcome.failure)
-        ):
-            return None  # Whatever answers now may be the old head.
-        if node and node.phase is Phase.BOOTING and not node.touched:
+        if not self._plugins.traits.installs_head:
+            return self._ask_gcs(head, None)
+        if node and node.phase is Phase.INSTALLING:
+            # Until its job has succeeded, whatever answers may be the old head.
+            outcome = self._jobs.get(node.job, JobReport()).outcomes.get(head.id)
+            return self._ask_gcs(head, outcome.facts) if outcome and not outcome.failure else None
+        if node and node.phase in _HAS_RAY:
+            return self._see_running_head(head)
+        # No Ray of ours is known to run there, so the host is asked before its port is.
+        if not node.touched if node else self._seen_without_ray(head):
             return None
-        facts = outcome.facts if outcome and outcome.facts else facts
-        age = self._now - record.looked_at if record else float("inf")
-        seen_by_this_command = self._policy.attended and age <= self._now - self._policy.since
+        facts = self._look_at_head(head)
+        if facts is None or facts.gcs_port is None:
+            return None
+        if node is None:
+            self._found.append(head)
+        return self._ask_gcs(head, facts)
 
-        if traits.installs_head and not outcome and not (node and node.phase in _HAS_RAY):
-            # No Ray of ours is known to run, so ask the host before asking its port.
-            fresh_claim = node is not None and not node.touched
-            if not fresh_claim and not (seen_by_this_command and node is None):
-                facts = self._look([head], None).get(head.id, Outcome("")).facts
-            if fresh_claim or facts is None or facts.gcs_port is None or head.id not in self._looks:
-                return None
-            if node is None:
-                self._found.append(head)
-        ray = self._ask_gcs(head, facts)
-        watches_files = self._spec.synced_files and (
-            not seen_by_this_command
-            if self._policy.attended
-            else self._spec.sync_continuously and age > _SYNCED_FILES_INTERVAL_S
-        )
-        if (
-            traits.installs_head
-            and head.id not in self._looks
-            and not outcome
-            and (ray is None or watches_files)
-        ):
-            newer = self._look([head], None).get(head.id, Outcome("")).facts
-            if (
-                ray is None
-                and newer
-                and newer.gcs_port
-                and newer != facts
-                and (not facts or newer.gcs_port != facts.gcs_port)
-            ):
-                self._notices.pop()
-                ray = self._ask_gcs(head, newer)
+    def _see_running_head(self, head: Instance) -> RayState | None:
+        record = self._ledger.hosts.get(head.name)
+        known = record.facts if record else None
+        ray = self._ask_gcs(head, known)
+        if ray is None or (self._spec.synced_files and self._files_are_due(record)):
+            facts = self._look_at_head(head)
+            moved = facts and facts.gcs_port and facts.gcs_port != (known and known.gcs_port)
+            if ray is None and moved:
+                del self._notices[-1:]
+                return self._ask_gcs(head, facts)
         return ray
+
+    def _seen_without_ray(self, head: Instance) -> bool:
+        """This command has already looked, so it need not wait for the host again."""
+        record = self._ledger.hosts.get(head.name)
+        return self._policy.attended and bool(record and record.looked_at >= self._policy.since)
+
+    def _files_are_due(self, record: HostRecord | None) -> bool:
+        looked_at = record.looked_at if record else 0.0
+        if self._policy.attended:
+            return looked_at < self._policy.since
+        return self._spec.sync_continuously and self._now - looked_at > _SYNCED_FILES_INTERVAL_S
+
+    def _look_at_head(self, head: Instance) -> HostFacts | None:
+        self._look([head], None)
+        return self._looks[head.id].facts if head.id in self._looks else None
 
     def _ask_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState | None:
         try:
@@ -178,18 +172,10 @@ class Observation:
         except (GcsError, PluginError) as error:
             self._alarm("gcs_unreachable", f"Ray's GCS cannot be reached ({error}).")
             return None
-        heads = [node for node in ray.nodes if node.is_head and node.instance_id]
-        if (
-            head
-            and self._plugins.traits.installs_head
-            and not any(n.instance_id == head.id for n in ray.nodes)
-            and any(node.is_head for node in ray.nodes)
-            and (heads or not (facts and facts.gcs_port and head.id in self._looks))
-        ):
+        head_ids = {node.instance_id for node in ray.nodes if node.is_head}
+        if head and self._plugins.traits.installs_head and head_ids and head.id not in head_ids:
             self._link.close()
-            self._alarm(
-                "foreign_head", f"The Ray that answers on {head.name} is not this cluster's."
-            )
+            self._alarm("foreign_head", f"The Ray on {head.name} is not this cluster's.")
             return None
         return ray
 
@@ -245,14 +231,14 @@ class Observation:
         if self._plugins.traits.installs_workers and self._scope is not Scope.DOWN:
             self._look([i for i in newcomers if i.host and i.id not in self._looks], head)
 
-    def _look(self, instances: list[Instance], head: Instance | None) -> dict[str, Outcome]:
+    def _look(self, instances: list[Instance], head: Instance | None) -> None:
         host = head.host if head else None
         records = self._ledger.hosts
         instances = [
             routed(i, records[i.name].facts if i.name in records else None, host) for i in instances
         ]
 
-        def inspect(installer: Any) -> None:
+        def inspect(installer: Installer) -> None:
             for outcome in installer.inspect(instances, host):
                 arrived[outcome.instance_id] = outcome
 
@@ -261,7 +247,6 @@ class Observation:
         with contextlib.suppress(PluginError):
             self._plugins.ask_installer(inspect)
         self._looks.update(arrived.copy())
-        return self._looks
 
     def _with_drivers(self, ray: RayState) -> RayState:
         """The list of Ray's jobs only grows, so it is read only when a node could idle out."""
