@@ -154,7 +154,7 @@ class Lab:
         found = {}
         for index in filter(self.rack.is_on, range(self.rack.size)):
             pids = [p for p, c in self.rack.processes(index).items() if "/raylet/raylet " in c]
-            found |= {index: pid for pid in pids}
+            found |= {index: pids[0]} if pids else {}
         return found
 
     def leftovers(self):

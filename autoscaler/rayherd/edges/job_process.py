@@ -10,31 +10,17 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from pathlib import Path
 
 from rayherd.api import (
     Context,
-    Installer,
-    Misconfigured,
-    NoCapacity,
-    Provider,
-    ProviderError,
-    Throttled,
-    write_private,
 )
 from rayherd.edges import jobs
 from rayherd.edges.jobs import Order, Record
-from rayherd.edges.places import Places
+from rayherd.edges.provider_calls import call_provider, failure_of
 from rayherd.edges.store import Store
 from rayherd.model.install import Failure, Fault, Outcome
 from rayherd.model.passes import Install, Launch, Release, Survey
-
-_FAULTS = {
-    NoCapacity: Fault.NO_CAPACITY,
-    Throttled: Fault.THROTTLED,
-    Misconfigured: Fault.MISCONFIGURED,
-}
 
 
 class RunningJob:
@@ -71,29 +57,6 @@ class RunningJob:
         # What fails because it was cancelled is interrupted, and not the host's fault.
         if not (self.cancelled and outcome.failure):
             jobs.append(self._folder, Record(outcome=outcome))
-
-
-def call_provider(provider: Provider, action: Launch | Release) -> Record:
-    if isinstance(action, Launch):
-        return Record(launched=tuple(provider.launch(action.request)), completed=True)
-    if action.let_go:
-        provider.let_go(action.let_go)
-    if action.terminate:
-        provider.terminate(action.terminate)
-    return Record(completed=True)
-
-
-def failure_of(error: BaseException, plugin: type[Provider | Installer], places: Places) -> Record:
-    fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), None)
-    if isinstance(error, ProviderError):
-        failure = Failure(fault or Fault.UNKNOWN, f"provider {plugin.type}: {error}")
-    else:
-        log = places.log(f"plugin-{plugin.type}")
-        with contextlib.suppress(OSError):
-            write_private(log, "=== Traceback\n" + "".join(traceback.format_exception(error)))
-        summary = f"plugin {plugin.type} failed: {type(error).__name__}: {error}"
-        failure = Failure(Fault.UNKNOWN, summary, log=str(log))
-    return Record(failure=failure, completed=True)
 
 
 def _work(order: Order, folder: Path) -> Record:

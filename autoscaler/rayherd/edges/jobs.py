@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -138,6 +139,9 @@ class Jobs:
         self._children.append(child)
         (folder / "pid").write_text(str(child.pid))
 
+    def record(self, job: str, record: Record) -> None:
+        append(make_private_dir(self.folder(job)), record)
+
     def cancel(self, job: str) -> None:
         folder = self.folder(job)
         with contextlib.suppress(OSError, ValueError):
@@ -150,7 +154,7 @@ class Jobs:
                 overdue = time.time() - asked.stat().st_mtime > _CANCEL_GRACE_S
                 os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
 
-    def clear_away(self, reports: dict[str, JobReport], in_use: set[str]) -> None:
+    def clear_away(self, reports: Mapping[str, JobReport], in_use: set[str]) -> None:
         others_run = any(report.running for report in reports.values())
         for job, report in reports.items():
             folder = self.folder(job)

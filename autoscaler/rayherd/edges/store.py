@@ -50,6 +50,8 @@ class Store:
         self._mutex = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        #: What the core keeps beside the ledger.
+        self.memory = self.storage("rayherd")
 
     def load(self) -> Ledger:
         with self._using() as database:

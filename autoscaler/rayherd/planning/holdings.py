@@ -41,6 +41,7 @@ def follow_provider(board: Board) -> None:
     if board.seen.instances is None:
         return
     listing = {instance.id: instance for instance in board.seen.instances}
+    head_is_silent = board.ray is None and board.head() is not None
     for node in board.each():
         if node.instance is None:
             continue
@@ -52,15 +53,18 @@ def follow_provider(board: Board) -> None:
             continue
         if current and (not node.listed or current != node.instance):
             node = board.update(node, instance=current, listed=True)
+        if current is None and not node.listed and node.touched:
+            # The pass that adopted it may have been killed before it told the provider.
+            board.actions.append(Adopt(node.instance))  # type: ignore[arg-type]
         if current is None and node.listed and not node.job and not is_going(node):
-            _unlisted(board, node)
+            _unlisted(board, node, head_is_silent)
         elif node.phase is Phase.BOOTING and not is_going(node):
             _boot(board, node)
 
 
-def _unlisted(board: Board, node: Node) -> None:
+def _unlisted(board: Board, node: Node, head_is_silent: bool) -> None:
     # While Ray runs there, or might, the listing is the likelier to be wrong.
-    unseen = board.ray is None and node.ray_node_id and board.head() and not node.is_head
+    unseen = head_is_silent and node.ray_node_id and not node.is_head
     look = board.seen.looks.get(node.instance.id) if node.instance else None
     if not board.alive(node) and not unseen and not (look and look.facts):
         board.retire(node, Fate.BROKEN, "the provider no longer lists it")

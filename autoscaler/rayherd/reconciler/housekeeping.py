@@ -1,31 +1,38 @@
-"""Keeping the state folder small. Jobs and the history are trimmed where they are written."""
+"""Keeping the state folder small, so that a year of cron fills no disk."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import MutableMapping
-from typing import Any
+from collections.abc import Mapping
 
 from rayherd.edges.places import Places
 from rayherd.model.ledger import Ledger
+from rayherd.model.passes import JobReport
+from rayherd.reconciler.edges import Edges
 
-#: Of hosts that have no node now. Each log replaces its host's last one.
+#: For the logs of hosts that have no node now. Each log replaces its host's last one.
 KEEP_LOGS_S = 14 * 86400.0
 KEEP_LOGS_BYTES = 200 * 2**20
-_INTERVAL_S = 3600.0
+_PRUNE_EVERY_S = 3600.0
 
 
-def prune_logs(
-    places: Places, ledger: Ledger, memory: MutableMapping[str, Any], now: float
-) -> None:
-    if 0 <= now - memory.get("pruned_at", 0) < _INTERVAL_S:
-        return
-    memory["pruned_at"] = now
-    in_use = {places.log(node.name) for node in ledger.nodes.values()}
+def keep_house(edges: Edges, ledger: Ledger, jobs: Mapping[str, JobReport], good: bool) -> None:
+    memory, now = edges.store.memory, edges.clock()
+    edges.jobs.clear_away(jobs, {ledger.standing.survey, *(n.job for n in ledger.nodes.values())})
+    if good and abs(now - memory.get("last_good_pass", 0)) >= 1:
+        memory["last_good_pass"] = now
+    if abs(now - memory.get("pruned_at", 0)) >= _PRUNE_EVERY_S:
+        memory["pruned_at"] = now
+        prune_logs(edges.places, ledger, now)
+
+
+def prune_logs(places: Places, ledger: Ledger, now: float) -> None:
     with contextlib.suppress(FileNotFoundError):
-        logs = [(path.stat(), path) for path in places.logs.iterdir() if path not in in_use]
+        logs = [(path.stat(), path) for path in places.logs.iterdir()]
+        in_use = {places.log(node.name) for node in ledger.nodes.values()}
         total = 0
         for info, path in sorted(logs, key=lambda log: -log[0].st_mtime):
-            total += info.st_blocks * 512
-            if now - info.st_mtime > KEEP_LOGS_S or total > KEEP_LOGS_BYTES:
-                path.unlink()
+            if path not in in_use:
+                total += info.st_blocks * 512
+                if now - info.st_mtime > KEEP_LOGS_S or total > KEEP_LOGS_BYTES:
+                    path.unlink()

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 from rayherd.api import Installer, Provider
 from rayherd.edges.gcs_errors import GcsError, WrongToken
-from rayherd.edges.gcs_link import GcsLink
-from rayherd.edges.token import Token
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
 from rayherd.model.install import HostFacts, Outcome, routable_address
@@ -17,7 +15,7 @@ from rayherd.model.ledger import HostRecord, Ledger, Node, Phase, Scope
 from rayherd.model.machines import Instance, Offer
 from rayherd.model.passes import JobReport, Policy, Snapshot
 from rayherd.planning.board import is_going, routed
-from rayherd.reconciler.plugins import Plugins
+from rayherd.reconciler.edges import Edges
 from rayherd.registry import PluginError
 
 #: How often a pass looks at the head's `cluster_synced_files`, when they sync continuously.
@@ -28,20 +26,11 @@ _HAS_RAY = (Phase.JOINING, Phase.RUNNING, Phase.UPDATING, Phase.LOST)
 class Observation:
     """One pass's look. Jobs are read first, so all else is at least as new as their results."""
 
-    def __init__(
-        self,
-        plugins: Plugins,
-        link: GcsLink,
-        token: Token,
-        ledger: Ledger,
-        jobs: dict[str, JobReport],
-        policy: Policy,
-        now: float,
-    ) -> None:
-        self._plugins, self._link, self._token = plugins, link, token
-        self._ledger, self._jobs, self._policy, self._now = ledger, jobs, policy, now
+    def __init__(self, edges: Edges, ledger: Ledger, policy: Policy, notices: list[Notice]) -> None:
+        self._plugins, self._link, self._token = edges.plugins, edges.link, edges.token
+        self._ledger, self._policy, self._notices = ledger, policy, notices
+        self._jobs, self._now = edges.jobs.reports(), edges.clock()
         self._scope = policy.scope or ledger.standing.intent.scope
-        self._notices: list[Notice] = []
         self._looks: dict[str, Outcome] = {}
         self._found: list[Instance] = []
         self._instances: Sequence[Instance] | None = None
@@ -52,7 +41,7 @@ class Observation:
         plugins = self._plugins
         # Once the cluster is down, cron has nothing to ask anyone.
         if self._scope is Scope.DOWN and not self._policy.attended and not self._ledger.nodes:
-            return Snapshot(plugins.traits, self._jobs)
+            return Snapshot(plugins.traits, self._jobs, notices=self._notices)
         self._ask_provider()
         self._spec = plugins.installer.spec
         wanted = {}

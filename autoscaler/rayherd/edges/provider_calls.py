@@ -1,0 +1,49 @@
+"""Launching and releasing machines, with the provider's answer put as a job's last record."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+
+from rayherd.api import (
+    Installer,
+    Misconfigured,
+    NoCapacity,
+    Provider,
+    ProviderError,
+    Throttled,
+    write_private,
+)
+from rayherd.edges.jobs import Record
+from rayherd.edges.places import Places
+from rayherd.model.install import Failure, Fault
+from rayherd.model.passes import Launch, Release
+
+_FAULTS = {
+    NoCapacity: Fault.NO_CAPACITY,
+    Throttled: Fault.THROTTLED,
+    Misconfigured: Fault.MISCONFIGURED,
+}
+
+
+def call_provider(provider: Provider, action: Launch | Release) -> Record:
+    if isinstance(action, Launch):
+        return Record(launched=tuple(provider.launch(action.request)), completed=True)
+    if action.let_go:
+        provider.let_go(action.let_go)
+    if action.terminate:
+        provider.terminate(action.terminate)
+    return Record(completed=True)
+
+
+def failure_of(error: BaseException, plugin: type[Provider | Installer], places: Places) -> Record:
+    fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), None)
+    if isinstance(error, ProviderError):
+        failure = Failure(fault or Fault.UNKNOWN, f"provider {plugin.type}: {error}", "launch")
+    else:
+        log = places.log(f"plugin-{plugin.type}")
+        with contextlib.suppress(OSError):
+            write_private(log, "=== Traceback\n" + "".join(traceback.format_exception(error)))
+        summary = f"plugin {plugin.type} failed: {type(error).__name__}: {error}"
+        failure = Failure(Fault.UNKNOWN, summary, log=str(log))
+    return Record(failure=failure, completed=True)

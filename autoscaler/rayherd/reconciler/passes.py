@@ -1,0 +1,114 @@
+"""One pass: look, decide, store the decision, then act on it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rayherd.config.loader import BadInput
+from rayherd.edges import inventory_file
+from rayherd.edges.gcs_errors import GcsError
+from rayherd.edges.store import Damaged
+from rayherd.model.events import Notice, Problem, Severity
+from rayherd.model.ledger import Ledger, Scope
+from rayherd.model.passes import Plan, Policy, Snapshot
+from rayherd.model.spec import ClusterSpec
+from rayherd.planning import members, planner, reporting
+from rayherd.reconciler.act import act
+from rayherd.reconciler.edges import Edges
+from rayherd.reconciler.housekeeping import keep_house
+from rayherd.reconciler.lease import rival_controller
+from rayherd.reconciler.observe import Observation
+from rayherd.reconciler.watching import as_ray_sees_it
+
+
+@dataclass(frozen=True)
+class Pass:
+    spec: ClusterSpec
+    #: The ledger as the pass found it.
+    before: Ledger
+    seen: Snapshot
+    plan: Plan
+    #: False if the plan was only worked out.
+    applied: bool = False
+    #: Another controller that is at work on the cluster.
+    rival: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not any(notice.severity is Severity.ERROR for notice in self.plan.notices)
+
+    @property
+    def passing_notices(self) -> list[Notice]:
+        """Those that the next pass will not repeat."""
+        return [n for n in self.plan.notices if n.code in ("state_damaged", "plugin_failed")]
+
+    def inventory(self) -> dict[str, Any]:
+        fleet = members.members(self.plan.ledger, self.seen.pool)
+        return inventory_file.build(self.spec, fleet, members.head_address(self.plan.ledger, fleet))
+
+
+def decide(edges: Edges, policy: Policy) -> Pass:
+    """Look and decide, but change nothing."""
+    ledger, notices = read_ledger(edges)
+    seen = Observation(edges, ledger, policy, notices).snapshot()
+    spec = edges.plugins.installer.spec
+    _refuse_a_namesake(spec, ledger, seen)
+    if edges.plugins.provider.watch_only:
+        spec, seen = as_ray_sees_it(spec, seen)
+    return Pass(spec, ledger, seen, planner.plan(spec, ledger, seen, policy, edges.clock()))
+
+
+def run_pass(edges: Edges, policy: Policy, approve: Callable[[Plan], bool]) -> Pass:
+    """The caller holds the cluster's lock. Killed at any point, it leaves the next pass right."""
+    result = decide(edges, policy)
+    plan = result.plan
+    if not approve(plan):
+        return result
+    if rival := rival_controller(edges, plan, result.seen, policy):
+        return replace(result, rival=rival)
+    edges.store.commit(result.before, plan.ledger, plan.events)
+    if plan.ledger.nodes != result.before.nodes or not edges.places.inventory.exists():
+        inventory_file.write(edges.places, result.inventory())
+    act(edges, plan)
+    _report(edges, result)
+    keep_house(edges, plan.ledger, result.seen.jobs, result.ok)
+    notices = (*plan.notices, *edges.plugins.broadcast(plan.events))
+    return replace(result, plan=replace(plan, notices=notices), applied=True)
+
+
+def read_ledger(edges: Edges) -> tuple[Ledger, list[Notice]]:
+    edges.store.refresh()
+    try:
+        return edges.store.load(), []
+    except Damaged as error:
+        kept = edges.store.set_aside()
+        fate = f"It is kept as {kept.name}" if kept else "The next pass sets it aside"
+        message = f"{error}. {fate}, and what runs is adopted."
+        return edges.store.load(), [Notice(Severity.WARNING, "state_damaged", message)]
+
+
+def _refuse_a_namesake(spec: ClusterSpec, ledger: Ledger, seen: Snapshot) -> None:
+    """Two files that both leave the name at "default" must not stop each other's hosts."""
+    owner = Path(ledger.standing.path or spec.path)
+    if owner == spec.path or not ledger.nodes or not owner.exists() or owner.samefile(spec.path):
+        return
+    if any(node.is_head and node.name in seen.pool for node in ledger.nodes.values()):
+        return
+    message = (
+        f"{spec.name} is the name of the running cluster of {owner}. Choose another name, or "
+        "take that one down first."
+    )
+    raise BadInput([Problem(Severity.ERROR, str(spec.path), None, "cluster_name", message)])
+
+
+def _report(edges: Edges, result: Pass) -> None:
+    gcs, ray, standing = edges.link.gcs, result.seen.ray, result.plan.ledger.standing
+    if gcs and ray and standing.intent.scope is not Scope.DOWN:
+        with contextlib.suppress(GcsError):  # The next pass says why.
+            if standing.session != result.before.standing.session:
+                gcs.announce_autoscaler()
+            gcs.report(reporting.report(result.spec, result.plan, ray))
