@@ -9,18 +9,30 @@ from typing import Any, ClassVar
 
 from rayherd.api import (
     Assignment,
+    Container,
     Context,
     Draft,
+    Environment,
     Host,
     Installer,
     Instance,
     Job,
+    Mount,
     Outcome,
+    SecretUnavailable,
     Stamp,
+    file_name,
 )
 from rayherd.plugins.ansible import fingerprints
 from rayherd.plugins.ansible.probe import Prober, findings
-from rayherd.plugins.ansible.secrets import check_secrets
+from rayherd.plugins.ansible.secrets import MissingSecret, check_secrets, read_secrets
+from rayherd.plugins.ansible.shell import prelude
+
+_KILL_RAY = """
+kill_ray() {
+  [[ ! $1 ]] || signal_members KILL "$(marked_sessions "RAYHERD_NODE=$mark")"
+  end_marked "RAYHERD_NODE=$mark" 50 && echo "rayherd:gone yes"
+}"""
 
 
 class AnsibleInstaller(Installer):
@@ -77,3 +89,31 @@ class AnsibleInstaller(Installer):
         words = [holder, str(int(seconds)), "yes" if force else ""]
         found = self._prober.call(head, f"take_lease {shlex.join(words)}")
         return next(iter(found["holder"]), None)
+
+    def container(self, instance: Instance) -> Container | None:
+        node_type = self.spec.node_types.get(instance.node_type)
+        if not node_type or not (docker := node_type.docker):
+            return None
+        engine = "podman" if docker.get("use_podman") else "docker"
+        return Container(engine, docker["container_name"])
+
+    def activation(self) -> str:
+        declared = self.spec.environment
+        return prelude(Environment(conda=declared.conda, venv=declared.venv), {})
+
+    def secrets(self) -> dict[str, str]:
+        try:
+            return read_secrets(self.spec)
+        except MissingSecret as error:
+            raise SecretUnavailable(str(error)) from None
+
+    def mount_location(self, instance: Instance, mount: Mount) -> str:
+        if self.container(instance):
+            return f"~/{self._prober.folder(instance)}/mounts/{file_name(mount.target)}"
+        return super().mount_location(instance, mount)
+
+    def kill_ray(self, instance: Instance, hard: bool) -> bool:
+        assert instance.host
+        call = f"inside kill_ray {'hard' if hard else ''}"
+        script = "\n".join((self._prober.identity(instance), _KILL_RAY, call))
+        return bool(self._prober.call(instance.host, script)["gone"])

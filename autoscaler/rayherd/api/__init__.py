@@ -19,7 +19,7 @@ from rayherd.api.files import (
     write_private,
 )
 from rayherd.api.hooks import API_VERSION, hookimpl
-from rayherd.api.installer import Installer, Job
+from rayherd.api.installer import Container, Installer, Job, SecretUnavailable
 from rayherd.api.plugin import Context
 from rayherd.api.provider import Provider
 from rayherd.api.runner import run_playbook
@@ -48,6 +48,7 @@ __all__ = [
     "Auth",
     "BadFile",
     "ClusterSpec",
+    "Container",
     "Context",
     "Draft",
     "Environment",
@@ -72,6 +73,7 @@ __all__ = [
     "Provider",
     "ProviderError",
     "Secret",
+    "SecretUnavailable",
     "Severity",
     "Ssh",
     "Stamp",

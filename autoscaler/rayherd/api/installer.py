@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from rayherd.api.plugin import Plugin
 from rayherd.model.install import Assignment, Outcome, Stamp
 from rayherd.model.machines import Host, Instance
+from rayherd.model.spec import Mount
+
+
+class SecretUnavailable(Exception):
+    """A declared secret cannot be read. The message says which, and what to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """The container in which a node's Ray runs."""
+
+    #: A program with Docker's command line, such as "podman".
+    engine: str
+    name: str
+
+    def enter(self, terminal: bool = False) -> list[str]:
+        """The words that run the program after them inside it."""
+        return [self.engine, "exec", "-i", *(("-t", "-e", "TERM") if terminal else ()), self.name]
 
 
 class Job(Protocol):
@@ -48,7 +68,7 @@ class Job(Protocol):
 
 
 class Installer(Plugin, ABC):
-    """Turns machines into Ray nodes, and back. Only `apply` changes what a host runs."""
+    """Turns machines into Ray nodes, and back. In a pass, only `apply` changes a host."""
 
     #: False if nodes start Ray themselves; `apply` and `inspect` are then never called.
     manages_hosts: ClassVar[bool] = True
@@ -81,3 +101,31 @@ class Installer(Plugin, ABC):
         Return the other controller that has it, if there is one.
         """
         return None
+
+    # For `exec`, `attach`, `submit`, `rsync-up`, `rsync-down`, `kill-random-node` and `doctor`
+
+    def container(self, instance: Instance) -> Container | None:
+        """Where the node's Ray runs; None for the host itself."""
+        return None
+
+    def activation(self) -> str:
+        """Bash text that activates the declared conda environment or venv, or else exits."""
+        return ""
+
+    def secrets(self) -> dict[str, str]:
+        """The values of the declared secrets, by variable. Raises `SecretUnavailable`."""
+        return {}
+
+    def mount_location(self, instance: Instance, mount: Mount) -> str:
+        """Where the host, outside any container, keeps a mount. "~" is its home folder."""
+        into_folder = mount.target == "~" or mount.target.endswith("/")
+        if into_folder and not mount.source.is_dir():
+            return posixpath.join(mount.target, mount.source.name)
+        return mount.target
+
+    def kill_ray(self, instance: Instance, hard: bool) -> bool:
+        """End this node's Ray as a failure would, and tell whether it was seen gone.
+
+        With `hard`, it gets no chance to tell the head.
+        """
+        return False

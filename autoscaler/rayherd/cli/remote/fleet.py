@@ -1,0 +1,110 @@
+"""The hosts that a command can work on, from one look at the cluster."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from rayherd.api import did_you_mean
+from rayherd.cli.exits import Refused
+from rayherd.model.ledger import Phase
+from rayherd.model.machines import Host, Instance
+from rayherd.model.passes import Policy
+from rayherd.planning.board import routed
+from rayherd.planning.lifecycle import SERVING
+from rayherd.planning.members import head_address, members
+from rayherd.reconciler.cluster import Cluster, Pass
+
+_NO_MACHINE_YET = (Phase.QUEUED, Phase.LAUNCHING, Phase.BOOTING)
+
+
+def open_cluster(options: Namespace) -> Cluster:
+    return Cluster(options.file, options.cluster_name, read_only=True, sets_up=False)
+
+
+def login(instance: Instance) -> Host:
+    if instance.host is None:
+        raise Refused(f"The provider gives no way to log in to {instance.name}.")
+    return instance.host
+
+
+class Fleet:
+    def __init__(self, result: Pass) -> None:
+        self._result, ledger = result, result.plan.observed
+        self.name = result.spec.name
+        fleet = [m for m in members(ledger, result.seen.pool) if m.phase not in _NO_MACHINE_YET]
+        #: The head first. With the state lost and the GCS silent, only the head is found.
+        self.nodes = [member.instance for member in fleet] or list(result.seen.found)
+        self.serving = [member.instance for member in fleet if member.phase in SERVING]
+        self.workers = [node for node in self.nodes if not node.is_head]
+        self.head_address = head_address(ledger, fleet)
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Fleet:
+        return cls(cluster.preview(Policy()))
+
+    @property
+    def is_up(self) -> bool:
+        return self._result.seen.ray is not None
+
+    @property
+    def blind_spot(self) -> str:
+        """Why there may be nodes that are not listed here; empty if there are none."""
+        seen = self._result.seen
+        if seen.instances is not None and (self.is_up or self._result.plan.observed.nodes):
+            return ""
+        failures = [look.failure for look in seen.looks.values() if look.failure]
+        reasons = [f"The head {failure.summary}" for failure in failures]
+        return " ".join([*reasons, *(notice.message for notice in seen.notices)])
+
+    def head(self) -> Instance:
+        if self.nodes and self.nodes[0].is_head:
+            return self.nodes[0]
+        if self.blind_spot:
+            raise ConnectionError(f"{self.name} cannot be seen. {self.blind_spot}")
+        if self.is_up:
+            raise Refused(f"The provider gives no way to log in to the head of {self.name}.")
+        raise Refused(f"{self.name} is not running. `rayherd up` starts it.")
+
+    def all_workers(self) -> list[Instance]:
+        if self.blind_spot:
+            raise ConnectionError(f"The workers of {self.name} cannot be seen. {self.blind_spot}")
+        return self.workers
+
+    def hosts(self) -> list[Instance]:
+        """The nodes, and every other host that the cluster holds or could take; the head first."""
+        ledger = self._result.plan.observed
+        held = [node.instance for node in ledger.nodes.values() if node.instance]
+        known: dict[str, Instance] = {}
+        for instance in (*self.nodes, *held, *self._result.seen.pool.values()):
+            if instance.host:
+                known.setdefault(instance.name, instance)
+        ordered = sorted(known.values(), key=lambda instance: not instance.is_head)
+        head = ordered[0].host if ordered and ordered[0].is_head else None
+        facts = {name: record.facts for name, record in ledger.hosts.items()}
+        return [routed(instance, facts.get(instance.name), head) for instance in ordered]
+
+    def find(self, wanted: str) -> Instance:
+        """The host with this name, address or instance id, whether or not a node runs on it."""
+        hosts = self.hosts()
+        matches = [i for i in hosts if i.name == wanted] or [
+            i
+            for i in hosts
+            if wanted in (i.id, login(i).address, login(i).internal_address, self._ray_address(i))
+        ]
+        if wanted and len(matches) == 1:
+            return matches[0]
+        if wanted and matches:
+            names = ", ".join(instance.name for instance in matches)
+            raise Refused(f"{wanted} is the address of {names}. Name one.")
+        hint = did_you_mean(wanted, [instance.name for instance in hosts])
+        raise Refused(f"{wanted!r} is no host of {self.name}.{hint}")
+
+    def address(self, instance: Instance) -> str:
+        """Where the controller logs in, or for a node without a login, where Ray has it."""
+        return instance.host.address if instance.host else self._ray_address(instance)
+
+    def _ray_address(self, instance: Instance) -> str:
+        ray = self._result.seen.ray
+        return (
+            next((n.address for n in ray.nodes if n.instance_id == instance.id), "") if ray else ""
+        )

@@ -1,0 +1,1 @@
+"""Finding out why hosts cannot form a cluster: look, then judge."""
