@@ -123,7 +123,9 @@ class Rack:
 
     def processes(self, index):
         """The command lines of the login user's processes, by pid, less those of SSH itself."""
-        lines = self.sh(index, f"ps -u {UID} -o pid=,stat=,args= || true", root=True).splitlines()
+        lines = self.sh(
+            index, f"ps -ww -u {UID} -o pid=,stat=,args= || true", root=True
+        ).splitlines()
         rows = (line.split(None, 2) for line in lines)
         return {int(p): c for p, s, c in rows if s[0] != "Z" and not c.startswith("sshd")}
 

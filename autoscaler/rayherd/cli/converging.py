@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from typing import Any
 
 from rayherd.api import Ssh
 from rayherd.cli import failures, progress
@@ -14,7 +15,7 @@ from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import add_up_options, add_yes, cluster_command
 from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
 from rayherd.cli.summary import summary
-from rayherd.model.events import Notice
+from rayherd.model.events import Notice, Severity
 from rayherd.model.ledger import Scope
 from rayherd.model.passes import Change, Plan, Policy
 from rayherd.planning.lifecycle import SERVING
@@ -106,15 +107,30 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
     if policy.scope is Scope.DOWN and result.ok:
         _hang_up(cluster, result)
     notices = list(dict.fromkeys([*warnings, *result.plan.notices]))
+    findings = _diagnose(cluster, result, began)
     if as_json:
-        print_json(
-            summary(result, since=began) | {"changes": list(changes.values()), "notices": notices}
-        )
+        more = {"changes": list(changes.values()), "notices": notices, "findings": findings}
+        print_json(summary(result, since=began) | more)
     else:
+        for finding in findings:
+            from rayherd.cli.remote.doctor import finding_text
+
+            complain(finding_text(finding))
         for notice in notices:
             complain(notice_line(notice))
         _conclude(result, policy, bool(changes), began)
     return Exit.OK if result.ok else Exit.PARTIAL
+
+
+def _diagnose(cluster: Cluster, result: Pass, began: float) -> list[dict[str, Any]]:
+    """The doctor's findings on the hosts whose Ray did not start or join."""
+    failed = failures.open_failures(result.plan.ledger, began)
+    hosts = [backoff.host for backoff in failed if backoff.failure.step in ("start", "join")]
+    if not hosts:
+        return []
+    from rayherd.cli.remote.doctor import diagnose
+
+    return [f for f in diagnose(cluster, result, hosts) if f["severity"] == Severity.ERROR]
 
 
 def _ask(question: str) -> bool:

@@ -54,10 +54,13 @@ def change_table(changes: Sequence[Change]) -> str:
     return table([(c.action, c.host, c.reason) for c in changes], indent="  ")
 
 
+def clock(moment: float, dated: bool = True) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(moment))
+
+
 def event_line(event: Event, dated: bool = True) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(event.time))
     subject = f"{event.host}: {event.kind}" if event.host else event.kind
-    return f"{when} {subject}: {event.reason}"
+    return f"{clock(event.time, dated)} {subject}: {event.reason}"
 
 
 def notice_line(notice: Notice) -> str:

@@ -50,8 +50,6 @@ def plan(options: Namespace) -> int:
     ) as cluster:
         result = cluster.preview(policy)
     changes = result.plan.changes
-    if cluster.plugins.provider.watch_only:
-        changes = tuple(change for change in changes if change.action != "adopt")
     if options.json:
         report = {"cluster": result.spec.name, "ok": result.ok, "changes": changes}
         print_json(report | {"notices": result.plan.notices, "problems": cluster.problems})

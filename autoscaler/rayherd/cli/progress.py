@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from rayherd.cli import failures
-from rayherd.cli.output import complain, duration, event_line, plain, say
+from rayherd.cli.output import clock, complain, duration, event_line, plain, say
 from rayherd.model.ledger import Node, Phase
 from rayherd.model.passes import JobReport
 from rayherd.reconciler.cluster import Pass
@@ -60,7 +60,7 @@ class Lines(Progress):
         for node in result.plan.ledger.nodes.values() if self._steps else ():
             doing = activity(result, node)
             if doing and doing != self._doing.get(node.id):
-                self._print(f"{time.strftime('%H:%M:%S')} {node.name}: {doing}")
+                self._print(f"{clock(time.time(), self._dated)} {node.name}: {doing}")
             self._doing[node.id] = doing
 
     def _print(self, text: str, error: bool = False) -> None:

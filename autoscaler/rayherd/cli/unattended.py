@@ -12,7 +12,7 @@ from rayherd.cli import failures
 from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Exit
 from rayherd.cli.options import cluster_command, natural
-from rayherd.cli.output import change_table, complain, notice_line, print_json, say
+from rayherd.cli.output import change_table, clock, complain, notice_line, print_json, say
 from rayherd.cli.progress import Lines, Progress
 from rayherd.cli.summary import summary
 from rayherd.config.loader import BadInput
@@ -81,8 +81,8 @@ def reconcile(options: Namespace) -> int:
     else:
         for notice in result.plan.notices:
             complain(notice_line(notice))
-        if not result.applied and result.plan.changes:
-            say(f"It would:\n{change_table(result.plan.changes)}")
+        if not result.applied and (would := result.plan.changes):
+            say(f"It would:\n{change_table(would)}")
         elif result.ok:
             say("Work is in flight." if result.plan.busy else "Nothing more to do.")
     return Exit.OK if result.ok else Exit.PARTIAL
@@ -139,11 +139,13 @@ class _Loop:
         say(f"Keeping {self._cluster.spec.name} true.")
         while True:
             self._reload()
-            began = time.process_time()
+            began, activity = time.process_time(), self._cluster.jobs.activity()
             troubled = not self._pass()
             usual = self._cluster.plugins.provider.poll_interval_s
             pause = self._interval or max(usual, (time.process_time() - began) / _DUTY)
-            time.sleep(max(pause, _AFTER_AN_ERROR_S) if troubled and not self._interval else pause)
+            if troubled and not self._interval:
+                pause = max(pause, _AFTER_AN_ERROR_S)
+            loops.await_news(self._cluster, activity, pause)
 
     def _reload(self) -> None:
         began = time.monotonic()
@@ -183,5 +185,5 @@ class _Loop:
         lines = [*self._bad_input, *map(notice_line, notices)]
         for line in dict.fromkeys(lines):
             if line not in self._told:
-                complain(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}")
+                complain(f"{clock(time.time())} {line}")
         self._told = set(lines)

@@ -83,14 +83,31 @@ def _work(order: Order, folder: Path) -> Record:
     return Record(failure=silence, completed=True)
 
 
-def main(folder: Path) -> None:
+def _receive_order() -> Order:
+    errors = []
     if plugin_files := pickle.load(sys.stdin.buffer):
-        from rayherd.registry import Registry
+        from rayherd.registry import PluginError, Registry
 
         for path in plugin_files:
-            Registry().load(path)
-    order: Order = pickle.load(sys.stdin.buffer)
+            try:
+                Registry().load(path)
+            except PluginError as error:
+                errors.append(str(error))  # It matters only if the order needs that plugin.
+    try:
+        order: Order = pickle.load(sys.stdin.buffer)
+    except Exception as error:
+        raise RuntimeError("; ".join(errors) or f"a plugin failed to load: {error}") from error
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return order
+
+
+def main(folder: Path) -> None:
+    try:
+        order = _receive_order()
+    except RuntimeError as error:
+        failure = Failure(Fault.MISCONFIGURED, str(error), "prepare")
+        jobs.append(folder, Record(failure=failure, completed=True))
+        return
     try:
         last = _work(order, folder)
     except (Exception, SystemExit) as error:

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import msgspec
 
-from rayherd.api import Installer, Provider, make_private_dir
+from rayherd.api import Installer, Provider, make_private_dir, write_private
 from rayherd.edges.places import Places
 from rayherd.model.install import Failure, Outcome
 from rayherd.model.machines import Instance
@@ -137,7 +137,7 @@ class Jobs:
         finally:
             os.close(work)
         self._children.append(child)
-        (folder / "pid").write_text(str(child.pid))
+        write_private(folder / "pid", str(child.pid))
 
     def record(self, job: str, record: Record) -> None:
         append(make_private_dir(self.folder(job)), record)
@@ -147,7 +147,7 @@ class Jobs:
         with contextlib.suppress(OSError, ValueError):
             asked = folder / "cancelled"
             if not asked.exists():
-                asked.touch()
+                asked.touch(mode=0o600)
             pid = int((folder / "pid").read_text())
             # The pid could be another process's by now.
             if os.fsencode(folder) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):

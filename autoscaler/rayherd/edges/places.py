@@ -50,7 +50,8 @@ class Places:
 
     @contextmanager
     def lock(self, name: str, wait: bool = True, shared: bool = False) -> Iterator[None]:
-        with (make_private_dir(self.root) / f"{name}.lock").open("a") as file:
+        path = make_private_dir(self.root) / f"{name}.lock"
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600)) as file:
             kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
             try:
                 fcntl.flock(file, kind | (0 if wait else fcntl.LOCK_NB))

@@ -62,6 +62,8 @@ class Node:
     instance: Instance | None = None
     #: The provider has listed it at least once.
     listed: bool = False
+    #: Since when it has been left out of every listing; 0 if it is not.
+    missing_since: float = 0.0
     #: The provider has agreed to take it back.
     released: bool = False
     #: The job that works on it, when that began, and the steps that it was given.

@@ -12,6 +12,7 @@ from rayherd.model.machines import Host, Instance, LaunchRequest
 from rayherd.model.passes import Cancel, Install, Launch, Release, Survey
 from rayherd.planning import backoff
 from rayherd.planning.board import Board, digest, is_going, routed
+from rayherd.planning.head import awaits_a_look
 from rayherd.planning.lifecycle import SERVING
 
 _BRING_UP = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP, Step.START})
@@ -139,6 +140,8 @@ def _head_may_start(board: Board, head: Node) -> bool:
         Scope.FULL,
     ):
         return False
+    if awaits_a_look(board, head):
+        return False
     # A head that may be healthy, though we cannot see it, is not restarted.
     may_run = (
         head.fate is not Fate.RESTART and head.touched and (head.ray_node_id or not head.started_at)
@@ -250,7 +253,11 @@ def _unknown_hosts(board: Board) -> list[Instance]:
         )
 
     taken = {node.name for node in board.each()}
-    free = [instance for name, instance in board.seen.pool.items() if name not in taken]
+    free = [
+        instance
+        for name, instance in board.seen.pool.items()
+        if name not in taken and instance.ready
+    ]
     if board.scope is Scope.DOWN:
         # Whatever the state says: it may have been lost, or another controller's.
         return [i for i in free if board.policy.attended and due(i.name, False)]

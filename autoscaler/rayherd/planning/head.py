@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from rayherd.model.install import Failure, Fault
-from rayherd.model.ledger import Fate, Node, Phase, Scope, host_key, type_key
+from rayherd.model.ledger import Fate, HostRecord, Node, Phase, Scope, host_key, type_key
 from rayherd.model.passes import Change
 from rayherd.planning import backoff
 from rayherd.planning.board import Board, is_going
 from rayherd.planning.lifecycle import ON_ITS_WAY, SERVING
 from rayherd.planning.liveness import drained
 from rayherd.planning.wishes import reason_to_replace, reason_to_restart
+
+_FRESH_S = 120.0
 
 
 def keep_head(board: Board) -> None:
@@ -20,13 +22,12 @@ def keep_head(board: Board) -> None:
     for extra in heads[1:]:
         board.retire(extra, Fate.RETIRED, "the cluster has a head already")
     if heads:
-        _tend(board, heads[0])
+        _tend(board, _take_in_first_look(board, heads[0]))
     if board.head() is None and board.scope is Scope.FULL:
         _queue(board)
 
 
 def _tend(board: Board, head: Node) -> None:
-    assert head.instance or head.phase in ON_ITS_WAY
     if replacement := reason_to_replace(board, head):
         fate, reason = replacement
         if board.policy.scope is Scope.FULL or not head.touched:
@@ -34,6 +35,18 @@ def _tend(board: Board, head: Node) -> None:
             board.retire(head, fate, reason)
             return
         board.alarm("head_changed", f"{head.name}: {reason}. Only `rayherd up` replaces a head.")
+    # A head that runs but cannot be seen can still be restarted at the operator's word.
+    unseen = head.phase is Phase.ALLOCATED and head.fate is Fate.NONE and not head.started_at
+    if (
+        unseen
+        and head.touched
+        and board.policy.scope is Scope.FULL
+        and (reason := reason_to_restart(board, head))
+        and not backoff.blocks(board, host_key(head.name))
+    ):
+        board.changes.append(Change(head.name, "restart", reason, disruptive=True))
+        board.update(head, fate=Fate.RESTART, reason=reason)
+        _new_epoch(board)
     if head.job or head.phase not in (Phase.RUNNING, Phase.LOST):
         return
     look = board.seen.looks.get(head.instance.id) if head.instance else None
@@ -89,6 +102,29 @@ def _queue(board: Board) -> None:
         node = board.add(name, True, Phase.QUEUED, "the cluster needs a head", wanted_host=host)
         board.changes.append(Change(host or f"a new {name}", "start", node.reason))
         _new_epoch(board)
+
+
+def is_unexamined(head: Node, record: HostRecord | None, in_pool: bool, now: float) -> bool:
+    """A pool host may run our head already, with the state lost, so it is seen before it is used."""
+    seen = record and record.facts and not record.failure and now - record.looked_at < _FRESH_S
+    return in_pool and head.phase is Phase.ALLOCATED and not head.touched and not seen
+
+
+def awaits_a_look(board: Board, head: Node) -> bool:
+    in_pool = head.name in board.seen.pool and board.installs(head)
+    return is_unexamined(head, board.hosts.get(head.name), in_pool, board.now)
+
+
+def _take_in_first_look(board: Board, head: Node) -> Node:
+    look = board.seen.looks.get(head.instance.id) if head.instance else None
+    if look is None or head.touched or head.phase is not Phase.ALLOCATED:
+        return head
+    if look.facts and look.facts.gcs_port:
+        return board.update(head, touched=True)
+    booting = not board.traits.instant and board.now - head.since < board.spec.timeouts.boot
+    if look.failure and not booting and not backoff.blocks(board, host_key(head.name)):
+        backoff.record(board, head, look.failure)
+    return head
 
 
 def head_is_coming(board: Board) -> bool:

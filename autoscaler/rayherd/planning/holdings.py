@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from rayherd.model.install import Failure, Fault, Stamp
+from rayherd.model.install import Failure, Fault, HostFacts, Stamp
 from rayherd.model.ledger import Fate, Node, Phase, Scope
 from rayherd.model.machines import Instance
 from rayherd.model.passes import Adopt, Change, JobReport
 from rayherd.planning.board import Board, is_going
 from rayherd.planning.outcomes import fail
+
+#: How long a head that neither Ray nor SSH can see must stay unlisted to count as gone.
+UNLISTED_GRACE_S = 120.0
+ATTENDED_GRACE_S = 15.0
 
 
 def take_in_looks(board: Board) -> list[Instance]:
@@ -32,16 +36,22 @@ def take_in_looks(board: Board) -> list[Instance]:
         board.note_look(instances[instance_id].name, outcome)
         if node and facts and not node.job:
             board.update(node, stamp=facts.stamp)
-        elif not node and facts and (facts.has_processes or facts.stamp != Stamp()):
+        elif not node and facts and _needs_a_stop(board, facts):
             strays.append(instances[instance_id])
     return strays
+
+
+def _needs_a_stop(board: Board, facts: HostFacts) -> bool:
+    if board.scope is Scope.DOWN:
+        return facts.has_processes or facts.stamp != Stamp()
+    # Were it a live node, Ray would list it, and it would be adopted as one.
+    return facts.has_processes and board.ray is not None
 
 
 def follow_provider(board: Board) -> None:
     if board.seen.instances is None:
         return
     listing = {instance.id: instance for instance in board.seen.instances}
-    head_is_silent = board.ray is None and board.head() is not None
     for node in board.each():
         if node.instance is None:
             continue
@@ -51,23 +61,32 @@ def follow_provider(board: Board) -> None:
             if current is None and node.released and not node.job:
                 board.move(board.give_up_ray_node(node), Phase.TERMINATED, "it was given back")
             continue
-        if current and (not node.listed or current != node.instance):
-            node = board.update(node, instance=current, listed=True)
-        if current is None and not node.listed and node.touched:
+        if current and (not node.listed or node.missing_since or current != node.instance):
+            node = board.update(node, instance=current, listed=True, missing_since=0.0)
+        elif current is None and not node.listed and node.touched:
             # The pass that adopted it may have been killed before it told the provider.
-            board.actions.append(Adopt(node.instance))  # type: ignore[arg-type]
-        if current is None and node.listed and not node.job and not is_going(node):
-            _unlisted(board, node, head_is_silent)
-        elif node.phase is Phase.BOOTING and not is_going(node):
+            board.actions.append(Adopt(node.instance))
+        elif current is None and node.listed and not node.missing_since:
+            node = board.update(node, missing_since=board.now)
+        if node.job or is_going(node):
+            continue
+        if node.missing_since and _is_gone(board, node):
+            board.retire(node, Fate.BROKEN, "the provider no longer lists it")
+        elif node.phase is Phase.BOOTING:
             _boot(board, node)
 
 
-def _unlisted(board: Board, node: Node, head_is_silent: bool) -> None:
-    # While Ray runs there, or might, the listing is the likelier to be wrong.
-    unseen = head_is_silent and node.ray_node_id and not node.is_head
+def _is_gone(board: Board, node: Node) -> bool:
+    """While Ray runs there, or might, the listing is the likelier to be wrong."""
+    if board.ray is not None or not node.touched:
+        return board.alive(node) is None
     look = board.seen.looks.get(node.instance.id) if node.instance else None
-    if not board.alive(node) and not unseen and not (look and look.facts):
-        board.retire(node, Fate.BROKEN, "the provider no longer lists it")
+    return node.is_head and not (look and look.facts) and not awaits_listing(board, node)
+
+
+def awaits_listing(board: Board, node: Node) -> bool:
+    grace = ATTENDED_GRACE_S if board.policy.attended else UNLISTED_GRACE_S
+    return bool(node.missing_since) and board.now - node.missing_since < grace
 
 
 def _boot(board: Board, node: Node) -> None:
@@ -86,9 +105,9 @@ def adopt(board: Board, strays: list[Instance]) -> None:
     # A launch in flight will name its machines itself.
     launching = {node.node_type for node in board.each(Phase.LAUNCHING)}
     wanted_hosts = {node.wanted_host for node in board.each(Phase.QUEUED, Phase.LAUNCHING)}
-    unrecorded = [*board.seen.found, *(strays if board.scope is Scope.DOWN else ())]
     recorded = {instance.id for instance in board.seen.instances}
-    for instance in (*board.seen.instances, *unrecorded):
+    leftovers = {i.id for i in strays} - recorded - {i.id for i in board.seen.found}
+    for instance in (*board.seen.instances, *board.seen.found, *strays):
         if instance.id in held or instance.node_type in launching or instance.name in wanted_hosts:
             continue
         if instance.is_head and not board.traits.manages_head:
@@ -96,12 +115,13 @@ def adopt(board: Board, strays: list[Instance]) -> None:
         held.add(instance.id)
         if instance.id not in recorded:
             board.actions.append(Adopt(instance))
-        look = board.seen.looks.get(instance.id)
+        look, leftover = board.seen.looks.get(instance.id), instance.id in leftovers
         board.add(
             instance.node_type,
             instance.is_head,
             Phase.ALLOCATED if instance.ready else Phase.BOOTING,
-            "it was found to be this cluster's",
+            "it holds leftovers of this cluster" if leftover else "it was found to be ours",
+            fate=Fate.BROKEN if leftover else Fate.NONE,
             instance=instance,
             listed=instance.id in recorded,
             touched=True,

@@ -34,7 +34,8 @@ def _obey(board: Board, scope: Scope) -> None:
     if scope in (Scope.MIN_WORKERS, Scope.HEAD_ONLY):
         overrides = intent.overrides
         # Taking workers down must not bring up a cluster that is not there.
-        if board.ray is None and intent.scope in (Scope.UNKNOWN, Scope.DOWN):
+        absent = board.ray is None and intent.scope in (Scope.UNKNOWN, Scope.DOWN)
+        if absent and board.traits.manages_head:
             scope = Scope.DOWN if intent.scope is Scope.DOWN else Scope.HEAD_ONLY
     waived = tuple(stamp.start for stamp in board.seen.wanted.values()) if policy.no_restart else ()
     if scope is not Scope.FULL:

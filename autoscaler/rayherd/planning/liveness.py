@@ -15,7 +15,8 @@ def follow_ray(board: Board) -> None:
     if board.ray is None:
         for node in board.each(Phase.JOINING):
             if node.is_head and board.overdue(node):
-                _never_joined(board, node)
+                # Its start went well, so it is taken as it is if its GCS turns up after all.
+                _never_joined(board, board.update(node, started_at=0.0))
         return
     if board.ray.session != board.standing.session:
         head = board.head()

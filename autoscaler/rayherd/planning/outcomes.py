@@ -40,7 +40,7 @@ def rollout_hash(board: Board) -> str:
 def _launched(board: Board, nodes: list[Node], report: JobReport) -> None:
     failure = report.failure
     if not report.completed or (failure and failure.fault in (Fault.UNKNOWN, Fault.THROTTLED)):
-        cause = failure.summary if failure else "the request was interrupted"
+        cause = failure.summary if failure else _unanswered(board, nodes[0], "launch")
         patient = board.now - nodes[0].since <= board.spec.timeouts.launch
         # It is given up only when a listing can show what it left, which is then adopted.
         if patient or board.seen.instances is None:
@@ -68,6 +68,12 @@ def _launched(board: Board, nodes: list[Node], report: JobReport) -> None:
             board.move(node, Phase.TERMINATED, failure.summary)
 
 
+def _unanswered(board: Board, node: Node, limit: str) -> str:
+    if board.now - node.job_since > getattr(board.spec.timeouts, limit):
+        return f"provider {board.spec.provider['type']} gave no answer within timeouts.{limit}"
+    return "the request was interrupted"
+
+
 def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport) -> None:
     late = board.overdue(node)
     node = board.update(node, job="")
@@ -76,7 +82,8 @@ def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport)
         return
     if late and (outcome is None or outcome.failure):
         limit = "stop" if node.phase is Phase.STOPPING else "install"
-        summary = f"did not finish {node.phase} within timeouts.{limit}"
+        installer = board.spec.installer.get("type")
+        summary = f"installer {installer} did not finish within timeouts.{limit}"
         outcome = Outcome("", Failure(Fault.FAILED, summary, limit))
     elif outcome is None and report.failure:
         outcome = Outcome("", report.failure)
@@ -162,6 +169,6 @@ def _released(board: Board, node: Node, report: JobReport) -> None:
         # It is gone once the provider stops listing it; until then it is asked again, slowly.
         board.update(node, released=True, retry_at=board.now + 6 * RETRY_S)
         return
-    cause = report.failure.summary if report.failure else "the request was interrupted"
+    cause = report.failure.summary if report.failure else _unanswered(board, node, "terminate")
     board.tell("failed", cause, node)
     board.update(node, reason=cause, retry_at=board.now + RETRY_S * bool(report.failure))

@@ -113,7 +113,10 @@ def _measuring(board: Board) -> bool:
     undeclared = {t.name for t in board.spec.worker_types if "CPU" not in declared(t)}
     taken = {node.name for node in board.each()}
     return board.traits.installs_workers and any(
-        instance.node_type in undeclared and name not in board.hosts and name not in taken
+        instance.ready
+        and instance.node_type in undeclared
+        and name not in board.hosts
+        and name not in taken
         for name, instance in board.seen.pool.items()
     )
 

@@ -81,7 +81,11 @@ def _stock_pool(
             own = _measured(facts.resources) if facts else typical or {"CPU": 1}
         resources = tuple(sorted({**own, **told, **host.resources}.items()))
         labels = tuple(sorted({**node_type.labels, **host.labels}.items()))
-        alike[resources, labels, backoff.is_suspect(board, host_key(host.name))].append(host)
+        # A host that is off, or did not answer, comes after those that are on.
+        record = board.hosts.get(host.name)
+        dark = not board.seen.pool[host.name].ready or bool(record and record.failure)
+        suspect = dark or backoff.is_suspect(board, host_key(host.name))
+        alike[resources, labels, suspect].append(host)
     for kind, hosts in alike.items():
         resources, labels, suspect = kind
         free = [

@@ -10,6 +10,8 @@ from rayherd.model.passes import Cancel
 from rayherd.model.sizing import Sizing
 from rayherd.planning import backoff
 from rayherd.planning.board import Board, is_going, listed
+from rayherd.planning.head import awaits_a_look
+from rayherd.planning.holdings import awaits_listing
 from rayherd.planning.lifecycle import ON_ITS_WAY, SERVING
 
 #: How long `up` and `down` wait for a provider that keeps failing; cron carries on after that.
@@ -27,8 +29,12 @@ def is_busy(board: Board) -> bool:
 
 
 def _in_flight(board: Board, node: Node) -> bool:
-    if node.job:
+    if node.job or (node.is_head and board.ray is None and awaits_listing(board, node)):
         return True
+    if node.is_head and awaits_a_look(board, node):
+        return board.policy.scope in (None, Scope.FULL) and not backoff.blocks(
+            board, host_key(node.name)
+        )
     if node.phase in (Phase.LAUNCHING, Phase.RELEASING):
         return board.now - max(node.since, board.policy.since) < PATIENCE_S
     if node.phase in (Phase.JOINING, Phase.DRAINING):
@@ -42,7 +48,7 @@ def judge(board: Board, sizing: Sizing, busy: bool) -> None:
         name = f"placement group {what}" if what else f"{unmet.count} x {unmet.what}"
         board.warn("infeasible", f"Nothing can ever run {name}: {unmet.reason}")
     _judge_leavers(board)
-    if board.scope is Scope.UNKNOWN:
+    if board.scope is Scope.UNKNOWN and board.traits.manages_head:
         board.warn("not_up", "The cluster is not up, and only `rayherd up` starts it.")
     if board.scope in (Scope.UNKNOWN, Scope.DOWN) or busy:
         return
@@ -66,12 +72,14 @@ def _judge_leavers(board: Board) -> None:
     if board.policy.scope is not Scope.DOWN or board.standing.survey:
         return
     taken = {node.name for node in board.each()}
-    for name in board.seen.pool:
+    for name, instance in board.seen.pool.items():
         record = board.hosts.get(name)
-        if record and record.failure and name not in taken:
+        if record and record.failure and instance.ready and name not in taken:
             was_clean = record.facts is not None and not record.facts.has_processes
             cause = f"{name} {record.failure.summary}"
-            if was_clean:
+            if record.facts is None and not board.traits.instant:
+                board.warn("not_seen", f"{cause}. It is taken to be switched off.")
+            elif was_clean:
                 board.warn(
                     "not_seen", f"{cause}. When last seen, it ran nothing of this cluster's."
                 )

@@ -117,5 +117,9 @@ class Cluster:
         return loaded
 
     def _use(self, loaded: Loaded) -> None:
-        self.plugins = Plugins(loaded, self.places, self.store, self._read_only, self._refresh)
+        # Only `up` brings overrides of its own.
+        starting = self._given_overrides is not None and not self._read_only
+        self.plugins = Plugins(
+            loaded, self.places, self.store, self._read_only, self._refresh, starting
+        )
         self.problems, self.token = loaded.problems, Token(loaded.spec)

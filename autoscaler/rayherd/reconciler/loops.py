@@ -16,7 +16,7 @@ from rayherd.reconciler.cluster import Cluster, Pass
 #: An idle node is dead a moment after its drain, so cron waits that long to stop it too.
 _DRAIN_LINGER_S = 1.5
 _MOST_PASSES = 30
-_POLL_S = 0.02
+_POLL_S = 0.03
 
 
 class Declined(Exception):
@@ -55,7 +55,9 @@ def converge(
             yield result
             if not (result.plan.busy or result.rival) or not (result.applied or result.rival):
                 return
-            _pause(cluster, result, activity)
+            waiting = {node.phase for node in result.plan.ledger.nodes.values() if not node.job}
+            on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
+            await_news(cluster, activity, 0.1 if on_ray else 1.0)
 
 
 def _superseded(plan: Plan, policy: Policy) -> Notice | None:
@@ -64,19 +66,18 @@ def _superseded(plan: Plan, policy: Policy) -> Notice | None:
     return None
 
 
-def _pause(cluster: Cluster, result: Pass, activity: object) -> None:
-    """Until a job reports, or it is time to ask Ray or the provider again."""
-    waiting = {node.phase for node in result.plan.ledger.nodes.values() if not node.job}
-    limit = 0.1 if waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival else 1.0
-    began = time.monotonic()
-    while cluster.jobs.activity() == activity and time.monotonic() - began < limit:
-        time.sleep(_POLL_S)
+def await_news(cluster: Cluster, activity: object, seconds: float) -> None:
+    """Sleep for that long, or until some job has reported since `activity` was taken."""
+    give_up = time.monotonic() + seconds
+    while cluster.jobs.activity() == activity and (left := give_up - time.monotonic()) > 0:
+        time.sleep(min(left, _POLL_S))
 
 
 def reconcile(cluster: Cluster) -> Iterator[Pass]:
     """Unattended passes for as long as they get on without waiting. Raises Locked on an overlap."""
-    with cluster.places.lock("operator", wait=False):
-        pass
+    if not cluster.plugins.provider.watch_only:
+        with cluster.places.lock("operator", wait=False):
+            pass
     linger_until = None
     for number in range(_MOST_PASSES):
         try:

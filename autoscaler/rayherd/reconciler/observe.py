@@ -15,6 +15,7 @@ from rayherd.model.ledger import HostRecord, Ledger, Node, Phase, Scope
 from rayherd.model.machines import Instance, Offer
 from rayherd.model.passes import JobReport, Policy, Snapshot
 from rayherd.planning.board import is_going, routed
+from rayherd.planning.head import is_unexamined
 from rayherd.reconciler.edges import Edges
 from rayherd.registry import PluginError
 
@@ -111,7 +112,7 @@ class Observation:
         if node and node.phase in _HAS_RAY:
             return self._see_running_head(head)
         # No Ray of ours is known to run there, so the host is asked before its port is.
-        if not node.touched if node else self._seen_without_ray(head):
+        if not self._may_run_ray(head, node):
             return None
         facts = self._look_at_head(head)
         if facts is None or facts.gcs_port is None:
@@ -132,10 +133,13 @@ class Observation:
                 return self._ask_gcs(head, facts)
         return ray
 
-    def _seen_without_ray(self, head: Instance) -> bool:
-        """This command has already looked, so it need not wait for the host again."""
+    def _may_run_ray(self, head: Instance, node: Node | None) -> bool:
         record = self._ledger.hosts.get(head.name)
-        return self._policy.attended and bool(record and record.looked_at >= self._policy.since)
+        if node:
+            return node.touched or is_unexamined(node, record, head.name in self._pool, self._now)
+        # If this command has looked already, it need not wait for the host again.
+        looked = self._policy.attended and record and record.looked_at >= self._policy.since
+        return head.ready and not looked
 
     def _files_are_due(self, record: HostRecord | None) -> bool:
         looked_at = record.looked_at if record else 0.0

@@ -22,7 +22,7 @@ from rayherd.reconciler.edges import Edges
 from rayherd.reconciler.housekeeping import keep_house
 from rayherd.reconciler.lease import rival_controller
 from rayherd.reconciler.observe import Observation
-from rayherd.reconciler.watching import as_ray_sees_it
+from rayherd.reconciler.watching import as_ray_sees_it, only_advice
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ def decide(edges: Edges, policy: Policy) -> Pass:
     _refuse_a_namesake(spec, ledger, seen)
     if edges.plugins.provider.watch_only:
         spec, seen = as_ray_sees_it(spec, seen)
-    return Pass(spec, ledger, seen, planner.plan(spec, ledger, seen, policy, edges.clock()))
+        plan = only_advice(planner.plan(spec, ledger, seen, policy, edges.clock()))
+    else:
+        plan = planner.plan(spec, ledger, seen, policy, edges.clock())
+    return Pass(spec, ledger, seen, plan)
 
 
 def run_pass(edges: Edges, policy: Policy, approve: Callable[[Plan], bool]) -> Pass:

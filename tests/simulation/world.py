@@ -1,0 +1,149 @@
+"""Machines and a Ray that exist only in memory, and that watch for what must never happen."""
+
+import random
+from dataclasses import dataclass, field
+
+from rayherd.model.install import HostFacts, Stamp
+from rayherd.model.machines import Instance
+
+CPUS = 2
+#: How long Ray takes to notice that a raylet has vanished.
+DEATH_LAG_S = (13, 63)
+
+
+class Violation(BaseException):
+    """An invariant is broken. Not an Exception, so that the reconciler cannot swallow it."""
+
+
+class Killed(BaseException):
+    """The controller gets SIGKILL."""
+
+
+@dataclass
+class Raylet:
+    node_id: str
+    instance: Instance
+    session: str
+    idle_since: float
+    #: When each running task ends.
+    tasks: list[float] = field(default_factory=list)
+    driver_until: float = 0.0
+    draining: bool = False
+    #: When Ray will list it as dead; None while it lives.
+    dead_at: float | None = None
+
+
+@dataclass
+class Machine:
+    instance: Instance
+    ours: bool = True
+    #: Power and SSH are back at these times.
+    on_at: float = 0.0
+    ssh_at: float = 0.0
+    stamp: Stamp = field(default_factory=Stamp)
+    raylet: Raylet | None = None
+    #: Leftovers outlive a raylet.
+    has_processes: bool = False
+    downed: bool = False
+    #: The job that is working on it.
+    job: str = ""
+    #: Its last start did not end well, so ending its work is a repair and no scale-down.
+    botched: bool = False
+    terminated_at: float | None = None
+
+
+class World:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.now = 1_000_000.0
+        self.fault_rate = 0.0
+        self.machines = {}
+        self.raylets = []
+        #: The running GCS's session; None without one.
+        self.session = None
+        self.gcs_at = 0.0
+        self.pending_tasks = 0
+        #: Tells whether the operator has asked for a machine's work to be ended.
+        self.may_disrupt = lambda machine: False
+        self._count = 0
+
+    def chance(self, weight=1.0):
+        return self.random.random() < self.fault_rate * weight
+
+    def step(self):
+        """A point between two steps of the controller."""
+        if self.chance(0.15):
+            raise Killed
+
+    def unique(self, prefix):
+        self._count += 1
+        return f"{prefix}{self._count:04x}"
+
+    # Hosts
+
+    def reachable(self, instance_id):
+        machine = self.machines.get(instance_id)
+        up = machine and machine.terminated_at is None
+        return machine if up and self.now >= max(machine.on_at, machine.ssh_at) else None
+
+    def facts(self, machine):
+        runs_gcs = machine.instance.is_head and machine.raylet and self.session
+        return HostFacts(
+            stamp=machine.stamp,
+            has_processes=machine.has_processes,
+            gcs_port=6379 if runs_gcs else None,
+            foreign_ray=not machine.ours,
+            downed=machine.downed,
+            resources={"CPU": CPUS},
+        )
+
+    def start_ray(self, machine):
+        self.stop_ray(machine)
+        if machine.instance.is_head:
+            self.session, self.raylets = self.unique("session"), []
+        machine.raylet = Raylet(self.unique(""), machine.instance, self.session, self.now)
+        machine.has_processes, machine.downed = True, False
+        self.raylets.append(machine.raylet)
+
+    def stop_ray(self, machine):
+        """What the controller does to a machine, as against what befalls it."""
+        if not machine.ours:
+            raise Violation(f"touched {machine.instance.id}, which is another cluster's")
+        if self.is_serving(machine) and not machine.botched and not self.may_disrupt(machine):
+            if machine.instance.is_head:
+                raise Violation("a healthy head was stopped unasked")
+            if machine.raylet.tasks or machine.raylet.driver_until > self.now:
+                raise Violation(f"busy {machine.instance.id} was stopped")
+        self.kill_raylet(machine, lag=0)
+        machine.has_processes = False
+
+    def kill_raylet(self, machine, lag):
+        raylet, machine.raylet = machine.raylet, None
+        if raylet:
+            raylet.dead_at, raylet.tasks = self.now + lag, []
+            if machine.instance.is_head:
+                self.session = None
+
+    def cut_power(self, machine, seconds):
+        self.kill_raylet(machine, lag=DEATH_LAG_S[1])
+        machine.on_at, machine.stamp, machine.has_processes = self.now + seconds, Stamp(), False
+
+    def is_serving(self, machine):
+        return bool(machine.raylet and machine.raylet.session == self.session)
+
+    def serving(self):
+        return [machine for machine in self.machines.values() if self.is_serving(machine)]
+
+    # Ray
+
+    def run_work(self):
+        for machine in self.serving():
+            raylet = machine.raylet
+            if raylet.tasks:
+                raylet.idle_since = min(self.now, max(raylet.tasks))
+            raylet.tasks = [end for end in raylet.tasks if end > self.now]
+            if raylet.draining and not raylet.tasks:
+                self.kill_raylet(machine, lag=0)
+            while self.pending_tasks and len(raylet.tasks) < CPUS and not raylet.draining:
+                raylet.tasks.append(self.now + self.random.uniform(5, 200))
+                self.pending_tasks -= 1
