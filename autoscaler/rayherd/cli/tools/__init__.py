@@ -1,3 +1,11 @@
 """Commands that set up files and tools on the controller."""
 
-COMMANDS: dict[str, tuple[str, str]] = {}
+COMMANDS = {
+    "logs": ("tools.logs", "Show a host's last install, or where its time went."),
+    "init": ("tools.init", "Write a cluster file and an inventory to start from."),
+    "playbooks": ("tools.playbooks", "Copy the stock playbooks, to edit them."),
+    "cron": ("tools.cron", "Print a crontab line that keeps the cluster true."),
+    "systemd": ("tools.systemd", "Print a systemd unit for `run`."),
+    "schema": ("tools.schema", "Print the cluster file's JSON Schema, for editors."),
+    "completion": ("tools.completion", "Print shell code for tab completion."),
+}
