@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+import os
 import re
-import subprocess
-import tempfile
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import AnsibleConfig, Draft, Problem, Severity, write_private
-from rayherd.plugins.onprem.sources import MAX_HOSTS, Sources
-
-__all__ = ["MAX_HOSTS", "Inventory", "read_inventory"]
+from rayherd.api import AnsibleConfig, Draft, Problem, Severity
+from rayherd.plugins.onprem.ansible_tools import AnsibleTools, BadInventory
+from rayherd.plugins.onprem.answers import Answers
+from rayherd.plugins.onprem.screening import screen
+from rayherd.plugins.onprem.sources import Sources, TooManyFiles
 
 #: Our name for each variable that we read, and its spellings; a later one wins, as in Ansible.
 _VARIABLES = {
@@ -32,155 +30,150 @@ _VARIABLES = {
     "ray_resources": ("ray_resources",),
     "ray_labels": ("ray_labels",),
 }
+_SPELLINGS = {spelling for spellings in _VARIABLES.values() for spelling in spellings}
 _KEY = ("provider", "inventory")
-_TIMEOUT_S = 50
-#: How long the answer of a script, an inventory plugin or a template is reused.
-_DYNAMIC_TTL_S = 60
-_RENDER = (
-    "{% set values = [] %}{% for host, name in rayherd_wanted %}"
-    "{% set _ = values.append(hostvars[host][name]) %}{% endfor %}{{ values | to_json }}"
-)
-
-
-class _Failed(Exception):
-    """Ansible's own words."""
 
 
 class Inventory:
     """Groups, and of each host only the variables that rayherd needs: others may hold secrets."""
 
-    def __init__(self, draft: Draft, ansible: AnsibleConfig, sources: Sources | None) -> None:
-        self._draft, self._ansible, self._sources = draft, ansible, sources
+    def __init__(self) -> None:
         self.groups: dict[str, list[str]] = {}
         self.hosts: dict[str, dict[str, Any]] = {}
-        #: By host: our name of each variable that Ansible has yet to render, and its spelling.
-        self._unrendered: dict[str, dict[str, str]] = {}
 
-    def list_hosts(self) -> None:
-        assert self._sources
-        found = self._cached("list", self._sources.dynamic, self._list)
-        self.groups, self.hosts, self._unrendered = found
-
-    def render(self, names: Iterable[str]) -> None:
-        """Have Ansible evaluate the templates and vault values that these hosts' logins need."""
-        wanted = [
-            (host, *pair) for host in names for pair in self._unrendered.get(host, {}).items()
-        ]
-        if not wanted:
-            return
-        try:
-            values = self._cached(repr(wanted), True, lambda: self._render(wanted))
-        except _Failed as error:
-            self._draft.error(_KEY, f"a variable that rayherd needs cannot be rendered: {error}")
-            values = [None] * len(wanted)
-        for (host, name, _), value in zip(wanted, values, strict=True):
-            if value is not None:
-                self.hosts[host][name] = value
-
-    def _list(self) -> list[Any]:
-        listing = json.loads(self._run("inventory", ["--list"]))
-        variables = listing.pop("_meta", {}).get("hostvars", {})
-        groups = {name: _members(listing, name) for name in _group_names(listing)}
-        hosts: dict[str, dict[str, Any]] = {name: {} for name in groups.get("all", ())}
-        unrendered: dict[str, dict[str, str]] = {}
-        for host, ours in hosts.items():
-            theirs = variables.get(host, {})
-            for name, spellings in _VARIABLES.items():
-                spelling = next((s for s in spellings[::-1] if theirs.get(s) is not None), None)
-                if spelling and re.search(r"\{\{|\{%|__ansible_", json.dumps(theirs[spelling])):
-                    unrendered.setdefault(host, {})[name] = spelling
-                elif spelling:
-                    ours[name] = theirs[spelling]
-        return [groups, hosts, unrendered]
-
-    def _render(self, wanted: list[tuple[str, str, str]]) -> Any:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            pairs = {"rayherd_wanted": [(host, spelling) for host, _, spelling in wanted]}
-            (folder / "wanted.json").write_text(json.dumps(pairs))
-            arguments = ["localhost", "--module-name=debug", f"--tree={folder}"]
-            arguments += [f"--args={json.dumps({'msg': _RENDER})}", f"-e@{folder}/wanted.json"]
-            self._run("adhoc", arguments)
-            return json.loads(json.loads((folder / "localhost").read_text())["msg"])
-
-    def _run(self, tool: str, arguments: list[str]) -> str:
-        assert self._sources
-        sources = [f"--inventory={path}" for path in self._sources.paths]
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                done = subprocess.run(
-                    [*self._ansible.command(tool), *sources, *arguments],
-                    env=self._ansible.environment(Path(folder)),
-                    cwd=self._draft.path.absolute().parent,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    errors="replace",
-                    timeout=_TIMEOUT_S,
-                    start_new_session=True,  # No terminal, so no prompt for a vault password.
-                )
-            except subprocess.TimeoutExpired as error:
-                raise _Failed(f"Ansible gave no answer within {_TIMEOUT_S} s.") from error
-        if done.returncode:
-            raise _Failed(done.stderr.strip() or done.stdout.strip())
-        return done.stdout
-
-    def _cached(self, question: str, expires: bool, work_out: Any) -> Any:
-        assert self._sources
-        if self._draft.cache_dir is None:
-            return work_out()
-        kind = "list" if question == "list" else "render"
-        path = self._draft.cache_dir / "inventories" / f"{self._sources.name}.{kind}.json"
-        config = self._ansible.path.read_bytes() if self._ansible.path else b""
-        key = hashlib.sha256(f"{self._sources.digest}{question}".encode() + config).hexdigest()
-        try:
-            cached = json.loads(path.read_text())
-            fresh = not expires or 0 <= time.time() - cached["time"] < _DYNAMIC_TTL_S
-            if cached["key"] == key and fresh:
-                return cached["answer"]
-        except (OSError, ValueError, KeyError):
-            pass
-        answer = work_out()
-        try:
-            write_private(path, json.dumps({"key": key, "time": time.time(), "answer": answer}))
-        except OSError:
-            return answer  # A full disk only makes the next pass slower.
-        return answer
+    def render(self, names: Iterable[str]) -> bool:
+        """Evaluate the templates and vault values in these hosts' logins; False if that fails."""
+        return True
 
 
 def read_inventory(draft: Draft, ansible: AnsibleConfig) -> Inventory | None:
     """The inventory, empty if the file names none; None if it is broken or may not be read."""
     named = draft.config["provider"].get("inventory")
     if named is None:
-        return None if _KEY in draft.lines and draft.failed else Inventory(draft, ansible, None)
+        return None if _KEY in draft.lines and draft.failed else Inventory()
     if not draft.check_files:
         return None
-    sources = Sources.gather(draft, [named] if isinstance(named, str) else named)
-    if sources is None:
+    texts = [named] if isinstance(named, str) else named
+    if not (texts and all(texts)):
+        draft.error(_KEY, "must name a file or a folder.")
         return None
-    inventory = Inventory(draft, ansible, sources)
+    if missing := [text for text in texts if not os.access(draft.local_path(text), os.F_OK)]:
+        for text in missing:
+            draft.error(_KEY, f"{text} does not exist.")
+        return None
     try:
-        inventory.list_hosts()
-    except _Failed as error:
-        draft.problems.append(_parse_problem(sources.in_original_terms(str(error)), sources))
-        return None
-    if not inventory.hosts:
+        inventory = _Parsed(draft, ansible, [draft.local_path(text) for text in texts])
+    except BadInventory as error:
+        draft.problems += error.problems
+    except TooManyFiles as error:
+        draft.error(_KEY, str(error))
+    except OSError as error:
+        draft.error(_KEY, f"cannot be read: {error}.")
+    else:
+        if inventory.hosts:
+            return inventory
         draft.error(_KEY, "holds no hosts. Is the file empty, or half written?")
-        return None
-    draft.inventories = sources.paths
-    return inventory
+    return None
 
 
-def _parse_problem(said: str, sources: Sources) -> Problem:
-    """Ansible tries every parser in turn; pick the complaint of the one meant for this file."""
-    parts = re.split(r"\[(?:WARNING|ERROR)\]: ", said)[1:] or [said]
-    failed = re.search(r"Completely failed to parse inventory source (.+)", said)
-    file = failed[1].strip() if failed else str(sources.originals[0])
-    parser = "yaml" if file.endswith((".yml", ".yaml", ".json")) else "ini"
-    meant = next((part for part in reversed(parts) if f"'{parser}' plugin" in part), parts[-1])
-    origins = [o for o in re.findall(r"Origin: (/.+?):(\d+)", meant) if Path(o[0]).is_file()]
-    cause = re.sub(r"^Failed to parse inventory with '\w+' plugin: ", "", meant.split("\n")[0])
-    file, line = (origins[-1][0], int(origins[-1][1])) if origins else (file, None)
-    return Problem(Severity.ERROR, file, line, "", f"Ansible cannot read this inventory: {cause}")
+class _Parsed(Inventory):
+    def __init__(self, draft: Draft, ansible: AnsibleConfig, paths: list[Path]) -> None:
+        self._draft, self._folder = draft, draft.path.absolute().parent
+        self._sources = sources = Sources.gather(paths, self._folder)
+        self._tools = AnsibleTools(ansible, sources, self._folder)
+        variables = sorted(item for item in os.environ.items() if item[0].startswith("ANSIBLE_"))
+        settings = ansible.path and ansible.path.read_bytes()
+        self._basis = (sources.digest, settings, variables, _VARIABLES)
+        answers = Answers(draft.cache_dir, (self._folder, paths), self._basis)
+        found = answers.get(self._list, sources.dynamic, self._came_from_a_vault)
+        self.groups, self.hosts = found["groups"], found["hosts"]
+        #: By host: our name of each variable that Ansible has yet to render, and its spelling.
+        self._unrendered: dict[str, dict[str, str]] = found["unrendered"]
+        for file, line, message in found["warnings"]:
+            draft.problems.append(Problem(Severity.WARNING, file, line, "", message))
+        for wrong, (host, right) in found["misspelt"].items():
+            draft.warn(_KEY, f"{host} has {wrong}, which Ansible ignores. Did you mean {right}?")
+        draft.inventories = paths
+
+    def render(self, names: Iterable[str]) -> bool:
+        wanted = [
+            (host, *pair)
+            for host in names
+            if host in self._unrendered
+            for pair in self._unrendered[host].items()
+        ]
+        if not wanted:
+            return True
+        pairs = [(host, spelling) for host, _, spelling in wanted]
+        # A template can reach any secret, so what it gives stays off the disk.
+        answers = Answers(None, (self._draft.path.absolute(), "rendered"), (self._basis, pairs))
+        try:
+            values = answers.get(lambda: self._tools.render(pairs), True, lambda _: True)
+        except BadInventory as error:
+            self._draft.problems += error.problems
+            return False
+        for (host, name, _), value in zip(wanted, values, strict=True):
+            if value is not None:
+                self.hosts[host][name] = value
+        return True
+
+    def _list(self) -> dict[str, Any]:
+        sources = self._sources
+        if problems := screen(sources):
+            raise BadInventory(problems)
+        listing, warnings = self._tools.list_hosts()
+        if Sources.gather(sources.paths, self._folder).digest != sources.digest:
+            message = "changed while it was being read. Try again."
+            raise BadInventory([Problem(Severity.ERROR, str(sources.paths[0]), None, "", message)])
+        return _needed(listing) | {"warnings": [(w.file, w.line, w.message) for w in warnings]}
+
+    def _came_from_a_vault(self, found: Mapping[str, Any]) -> bool:
+        """Whether a host's value is in none of the files that anyone can read."""
+        if not self._sources.has_vault:
+            return False
+        names = [*self._sources.host_files, *self._sources.vars_files]
+        files = [Path(name).read_text(errors="replace") for name in names]
+        hosts_are_secret = any(map(_is_vault, files[: len(self._sources.host_files)]))
+        readable = "\n".join(text for text in files if not _is_vault(text))
+        values = set(_leaves(found["hosts"])) - set(re.split(r"[\s=]+", readable))
+        return hosts_are_secret or not all(value in readable for value in values)
+
+
+def _is_vault(text: str) -> bool:
+    return text.startswith("$ANSIBLE_VAULT")
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _leaves(item)
+    elif not isinstance(value, bool):
+        yield str(value)
+
+
+def _needed(listing: dict[str, Any]) -> dict[str, Any]:
+    variables = listing.pop("_meta", {}).get("hostvars", {})
+    groups = {name: _members(listing, name) for name in _group_names(listing)}
+    hosts: dict[str, dict[str, Any]] = {name: {} for name in groups.get("all", ())}
+    unrendered: dict[str, dict[str, str]] = {}
+    misspelt: dict[str, tuple[str, str]] = {}
+    for host, ours in hosts.items():
+        theirs = variables.get(host, {})
+        for name in theirs.keys() - _SPELLINGS:
+            if (meant := name.lower().replace("-", "_")) in _SPELLINGS:
+                misspelt.setdefault(name, (host, meant))
+        for name, spellings in _VARIABLES.items():
+            spelling = next((s for s in spellings[::-1] if theirs.get(s) is not None), None)
+            if spelling is None:
+                continue
+            value = theirs[spelling]
+            if isinstance(value, dict) and "__ansible_unsafe" in value:
+                ours[name] = value["__ansible_unsafe"]
+            elif re.search(r"\{[{%#]|__ansible_", json.dumps(value)):
+                unrendered.setdefault(host, {})[name] = spelling
+            else:
+                ours[name] = value
+    return {"groups": groups, "hosts": hosts, "unrendered": unrendered, "misspelt": misspelt}
 
 
 def _group_names(listing: Mapping[str, Any]) -> list[str]:

@@ -17,8 +17,9 @@ from rayherd.api import (
     file_name,
     is_loopback,
 )
-from rayherd.plugins.onprem.inventory import MAX_HOSTS, Inventory, read_inventory
+from rayherd.plugins.onprem.inventory import Inventory, read_inventory
 from rayherd.plugins.onprem.login import BadLogin, Logins
+from rayherd.plugins.onprem.screening import MAX_HOSTS
 
 HEAD_TYPE = "local.cluster.head"
 WORKER_TYPE = "local.cluster.node"
@@ -61,7 +62,8 @@ def read_pool(draft: Draft) -> Pool:
     if sum(map(len, listings.values())) > MAX_HOSTS:
         draft.error(("provider",), f"lists more than the limit of {MAX_HOSTS:,} hosts.")
         return Pool()
-    inventory.render([name for listing in listings.values() for name, _ in listing])
+    if not inventory.render(name for listing in listings.values() for name, _ in listing):
+        return Pool()
     pool = Pool(_instances(draft, listings, Logins(draft, inventory, ansible)), inventory.groups)
     _fill_counts(draft, pool, own_types)
     _check_head_address(draft, pool)
@@ -80,6 +82,8 @@ def _listings(draft: Draft, inventory: Inventory, own_types: bool) -> dict[str, 
         if "group" in section:
             listings[name] += _group(draft, inventory, section["group"], (*key, "group"))
         elif "hosts" not in section and name != head:
+            if draft.failed and {(*key, "hosts"), (*key, "group")} & draft.lines.keys():
+                continue  # It has hosts, and the schema has refused them.
             bare.append(name)
 
     in_inventory = ("provider", "inventory")
@@ -94,7 +98,9 @@ def _listings(draft: Draft, inventory: Inventory, own_types: bool) -> dict[str, 
         del listings[head][1:]
     elif not listings[head] and not draft.failed:
         where = f"or put one host in the inventory group {HEAD_GROUP} or in the head's node type"
-        draft.error(("provider",), f"names no head. Set head_ip, {where}.")
+        near = [group for group in inventory.groups if group.lower() == HEAD_GROUP]
+        hint = f" The group {near[0]} is in another letter case." if near else ""
+        draft.error(("provider",), f"names no head. Set head_ip, {where}.{hint}")
 
     listed = enumerate(provider.get("worker_ips", ()))
     workers: Listing = [(name, ("provider", "worker_ips", i)) for i, name in listed]
@@ -129,6 +135,7 @@ def _instances(draft: Draft, listings: dict[str, Listing], logins: Logins) -> di
     instances: dict[str, Instance] = {}
     by_place: dict[object, Instance] = {}
     jump: Host | None = None
+    cluster = file_name(config["cluster_name"])
     for node_type, listing in listings.items():
         is_head = node_type == config["head_node_type"]
         for name, key in listing:
@@ -152,7 +159,7 @@ def _instances(draft: Draft, listings: dict[str, Listing], logins: Logins) -> di
                 continue
             # Another login is another home and other processes, so it is another instance.
             login = hashlib.sha256(repr((host.address, host.port, host.user)).encode()).hexdigest()
-            instance_id = f"{file_name(config['cluster_name'])}:{name}:{login[:6]}"
+            instance_id = f"{cluster}:{name}:{login[:6]}"
             if outside:
                 internal = host.internal_address or host.address
                 jump = host = replace(
@@ -193,8 +200,10 @@ def _cap(draft: Draft, section: dict[str, Any], key: KeyPath, hosts: int) -> Non
 
 def _check_head_address(draft: Draft, pool: Pool) -> None:
     hosts = [instance.host for instance in pool.instances.values() if instance.host]
+    if not (hosts and hosts[0].local and is_loopback(hosts[0].internal_address)):
+        return
     remote = [host for host in hosts[1:] if not host.local and not is_loopback(host.address)]
-    if remote and hosts[0].local and is_loopback(hosts[0].internal_address):
+    if remote:
         draft.error(
             ("provider",),
             f"the head's ray_address is loopback, where {remote[0].name} cannot reach it.",

@@ -13,6 +13,9 @@ from rayherd.model.spec import Auth
 #: The way to a value in the file, such as ("provider", "worker_ips", 2).
 KeyPath = tuple[str | int, ...]
 
+#: Past this many, one more problem says that the rest are left out.
+MAX_PROBLEMS = 150
+
 
 @dataclass
 class Draft:
@@ -67,6 +70,8 @@ class Draft:
         )
 
     def _add(self, severity: Severity, key: KeyPath, message: str) -> None:
+        if len(self.problems) >= MAX_PROBLEMS and (severity is Severity.WARNING or self.failed):
+            key, message = (), "has more problems than are shown."
         known = (key[:depth] for depth in range(len(key), 0, -1) if key[:depth] in self.lines)
         line = self.lines.get(next(known, ()))
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)

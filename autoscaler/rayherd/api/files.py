@@ -9,8 +9,9 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -18,6 +19,7 @@ MAX_FILE_BYTES = 4 * 2**20
 MAX_NESTING = 50
 #: Counted with every alias expanded.
 MAX_VALUES = 200_000
+_TOO_DEEP = f"nests deeper than the limit of {MAX_NESTING} levels."
 
 YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -55,32 +57,53 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def check_yaml_limits(text: str) -> None:
+def check_yaml_limits(text: str, watch: Callable[[yaml.Event], None] | None = None) -> None:
     """Refuse YAML that nests or expands too far, before anything is built from it."""
-    total = 0
-    open_collections: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, YamlLoader):
-        line = event.start_mark.line + 1 if event.start_mark else None
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, total))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_collections.pop()
-            sizes[anchor] = total - before
-            continue
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in open_collections):
-                raise BadFile(f"the alias *{event.anchor} contains itself.", line)
-            total += sizes.get(event.anchor, 0)
-        # A long text counts as many, or aliases of it would multiply it unnoticed.
-        weight = 1 + len(getattr(event, "value", "")) // 100
-        if isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = weight
-        total += weight
-        if len(open_collections) > MAX_NESTING:
-            raise BadFile(f"nests deeper than the limit of {MAX_NESTING} levels.", line)
+    total = deepest = 0
+    # Of each open collection: its anchor, and `total` and `deepest` as they were before it.
+    parents: list[tuple[str | None, int, int]] = []
+    # By anchor: the values that it stands for, and the levels that they span.
+    anchored: dict[str | None, tuple[int, int]] = {}
+    event: Any
+    for event in _events(text):
+        if (kind := type(event)) is yaml.ScalarEvent:
+            # A long text counts as many, or aliases of it would multiply it unnoticed.
+            size = 1 + len(event.value) // 100
+            total += size
+            if event.anchor:
+                anchored[event.anchor] = size, 0
+        elif kind is yaml.AliasEvent:
+            if event.anchor not in anchored and any(event.anchor == p[0] for p in parents):
+                raise BadFile(f"the alias *{event.anchor} contains itself.", _line(event))
+            size, levels = anchored.get(event.anchor, (1, 0))
+            total, deepest = total + size, max(deepest, len(parents) + levels)
+        elif kind in (yaml.MappingStartEvent, yaml.SequenceStartEvent):
+            parents.append((event.anchor, total, deepest))
+            total, deepest = total + 1, len(parents)
+        elif kind in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            anchor, total_before, deepest_before = parents.pop()
+            anchored[anchor] = total - total_before, deepest - len(parents)
+            deepest = max(deepest, deepest_before)
+        if deepest > MAX_NESTING:
+            raise BadFile(_TOO_DEEP, _line(event))
         if total > MAX_VALUES:
-            raise BadFile(f"expands to more than the limit of {MAX_VALUES:,} values.", line)
+            raise BadFile(f"expands to more than the limit of {MAX_VALUES:,} values.", _line(event))
+        if watch:
+            watch(event)
+
+
+def _events(text: str) -> Iterator[yaml.Event]:
+    try:
+        yield from iter(YamlLoader(text).get_event, None)
+    except yaml.MarkedYAMLError as error:
+        # libyaml reads ahead, and may meet a limit of its own first.
+        if error.problem_mark and "nesting depth" in str(error.problem):
+            raise BadFile(_TOO_DEEP, error.problem_mark.line + 1) from error
+        raise
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def write_private(path: Path, text: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -94,7 +95,7 @@ def _node_type(draft: Draft, name: str, own: Section, is_head: bool, most: int) 
         ),
         stop_commands=tuple(config.get("stop_ray_commands", ())),
         hooks=tuple(
-            Hook(point, draft.local_path(text), draft.local_path(text).is_dir())
+            Hook(point, draft.local_path(text), os.path.isdir(draft.local_path(text)))  # noqa: PTH112
             for section in (config, own)
             for point, texts in section.get("tasks", {}).items()
             for text in texts
@@ -133,7 +134,7 @@ def _environment(draft: Draft) -> Environment:
 def _gcs_port(config: Section) -> int:
     """A first guess. Once the head runs, the port that its GCS really has is used."""
     commands = " ".join(config.get("head_start_ray_commands", ()))
-    found = re.search(r"\bstart\b[^;&|]*?\s--(?:redis-)?port[= ]+['\"]?(\d+)", commands)
+    found = re.search(r"\bstart\b[^;&|]*?\s--(?:redis-)?port[= ]+['\"]?(\d{1,5})", commands)
     return int(found[1]) if found else DEFAULT_GCS_PORT
 
 

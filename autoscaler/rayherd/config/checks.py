@@ -11,12 +11,14 @@ from typing import Any
 
 from rayherd.api import Draft, KeyPath, did_you_mean
 
-_RETIRED = ("initial_workers", "autoscaling_mode", "target_utilization_fraction")
+RETIRED = ("initial_workers", "autoscaling_mode", "target_utilization_fraction")
+RETIRED_SECTIONS = ("head_node", "worker_nodes")
 _BRACKETED = r"(?<![<\w])<[A-Z][A-Z0-9_-]+>|%[A-Z][A-Z0-9_]{2,}%"
 _PLACEHOLDER = re.compile(
     rf"{_BRACKETED}|^<[\w -]+>$|\bYOUR_[A-Z0-9_]+|^(?:USERNAME|CHANGE_?ME|REPLACE_?ME)$"
     r"|^[A-Z]+(?:_\w+)?_(?:IP|HOST|HOSTNAME|ADDRESS)\b"
 )
+_PLAIN_HOST = re.compile(r"[a-z0-9.:_-]*")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|<<.*", re.DOTALL)
 # Free text, in which something that looks like a placeholder may be meant.
 _FREE_FORM = {"metadata", "environment", "labels", "UserData"}
@@ -32,10 +34,10 @@ def refuse_other_kinds(draft: Draft) -> None:
 
 
 def drop_retired_keys(draft: Draft) -> None:
-    for name in _RETIRED:
+    for name in RETIRED:
         if draft.config.pop(name, None) is not None:
             draft.warn((name,), "only old versions of Ray used this key; it is ignored.")
-    for name in ("head_node", "worker_nodes"):
+    for name in RETIRED_SECTIONS:
         # Some plugins' files set it to true, which says nothing.
         if (value := draft.config.pop(name, None)) and value is not True:
             draft.error(
@@ -45,13 +47,21 @@ def drop_retired_keys(draft: Draft) -> None:
             )
 
 
+def default_cluster_name(draft: Draft) -> None:
+    if "cluster_name" not in draft.config and ("cluster_name",) in draft.lines and not draft.failed:
+        draft.warn(("cluster_name",), "is empty, so the cluster is named default.")
+    draft.config.setdefault("cluster_name", "default")
+
+
 def find_placeholders(draft: Draft) -> None:
     for key, text in _texts(draft.config, ()):
-        if "\0" in text:
-            draft.error(key, "holds a NUL character, which no command or path can.")
+        if key[0] == "provider" and _PLAIN_HOST.fullmatch(text):
+            continue  # There may be thousands.
         if _FREE_FORM.intersection(key):
             continue
         if any(str(part).endswith(("commands", "command", "options")) for part in key):
+            if re.search(r"(?<!\\)\\[ \t]+\n", text):
+                draft.warn(key, "has a space after a final \\, so the line does not continue.")
             found = re.search(_BRACKETED, _QUOTED.sub("", text))
             if not found and (maybe := re.search(r"(?<![\w${])YOUR_[A-Z0-9_]+\b(?!=)", text)):
                 draft.warn(key, f"{maybe[0]} looks like a placeholder left from a template.")
@@ -83,7 +93,7 @@ def check_node_types(draft: Draft, needs_head: bool) -> None:
 def mount_source(draft: Draft, text: str) -> Path:
     """Beside the cluster file, where cron finds it too; failing that, where Ray looks."""
     beside, here = draft.local_path(text), Path(text).absolute()
-    return here if not beside.exists() and here.exists() else beside
+    return here if not _exists(beside) and _exists(here) else beside
 
 
 def check_sources(draft: Draft) -> None:
@@ -97,7 +107,7 @@ def check_sources(draft: Draft) -> None:
                 f"{text} was found in the current folder, where cron will not look. "
                 "Make it relative to the cluster file.",
             )
-        elif here.exists() and source.exists() and not here.samefile(source):
+        elif _exists(here) and _exists(source) and not here.samefile(source):
             draft.warn(
                 ("file_mounts", target),
                 f"{text} means {source}: unlike in Ray, it starts at the cluster file's folder.",
@@ -125,8 +135,13 @@ def _sections(draft: Draft) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
         yield ("available_node_types", name), section
 
 
+def _exists(path: Path) -> bool:
+    """Unlike Path.exists, it does not raise for a name that is too long or a closed folder."""
+    return os.access(path, os.F_OK)
+
+
 def _require(draft: Draft, key: KeyPath, text: str, path: Path) -> None:
-    if not os.access(path, os.F_OK):
+    if not _exists(path):
         draft.error(key, f"{text} does not exist.")
     elif not os.access(path, os.R_OK):
         draft.error(key, f"{text} cannot be read.")

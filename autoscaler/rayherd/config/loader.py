@@ -53,8 +53,8 @@ def load(
     """
     draft = _parse(path)
     draft.check_files = check_files
-    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    draft.cache_dir = Path(cache_home) / "rayherd"
+    named = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    draft.cache_dir = (named if named.is_absolute() else Path.home() / ".cache") / "rayherd"
     draft.config.update(overrides or {})
 
     registry = Registry()
@@ -69,7 +69,7 @@ def load(
     checks.drop_retired_keys(draft)
     checks.find_placeholders(draft)
     _run_plugin_code(draft, provider, lambda: validate(draft, cluster_schema(provider, installer)))
-    draft.config.setdefault("cluster_name", "default")
+    checks.default_cluster_name(draft)
     if check_files:
         checks.check_keys(draft)
     if check_files and sets_up:

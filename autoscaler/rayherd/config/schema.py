@@ -20,8 +20,9 @@ _VARIABLE_NAME = {"type": "string", "regex": "[A-Za-z_][A-Za-z0-9_]*"}
 _SCALAR = ["string", "number", "boolean"]
 
 
-def key(kind: str | list[str], doc: str, **rules: Any) -> Rules:
-    return {"type": kind, "meta": {"doc": doc}, **rules}
+def key(kind: str | list[str], doc: str, form: str = "", **rules: Any) -> Rules:
+    """`form` says in words what the rule `regex` asks for."""
+    return {"type": kind, "meta": {"doc": doc, "form": form}, **rules}
 
 
 def _texts(doc: str) -> Rules:
@@ -41,7 +42,12 @@ def _section(doc: str, **keys: Rules) -> Rules:
 
 
 _AUTH = {
-    "ssh_user": key("string", "The login user. Default: what ansible.cfg or the SSH config says."),
+    "ssh_user": key(
+        "string",
+        "The login user. Default: what ansible.cfg or the SSH config says.",
+        regex=r"(?!-)[^\s'\"`;&|<>(){}]*",
+        form="a user name, without spaces, quotes, shell syntax or a leading -",
+    ),
     "ssh_private_key": key("string", "The key file. It never leaves the controller."),
     "ssh_public_key": key("string", "The public key file, for providers that install it."),
     "ssh_port": key("integer", "The SSH port.", min=1, max=65535),
@@ -117,6 +123,7 @@ _TOP = {
         "string",
         "Names the state and marks what the cluster owns. Default: default.",
         regex=r"[^\x00-\x1f\x7f]{1,100}",
+        form="one line of 1 to 100 characters",
     ),
     "min_workers": _count("Workers of any type to keep. On-prem default: all hosts."),
     "max_workers": _count("The most workers of all types together. On-prem default: all hosts."),
@@ -179,6 +186,7 @@ _TOP = {
         "Workers that may be stopped on purpose at once: a count or a percentage. Default 25%.",
         min=1,
         regex=r"[1-9][0-9]?%|100%",
+        form="a count, or a percentage from 1% to 100%",
     ),
     "max_removed_share": _share(
         "An unattended pass removes at most this share of the running hosts. Default 0.5."
@@ -191,7 +199,10 @@ _TOP = {
         "Limits on waiting, in seconds.",
         **{
             limit.name: key(
-                "number", f"{_TIMEOUT_DOCS[limit.name]} Default {limit.default:g}.", min=1
+                "number",
+                f"{_TIMEOUT_DOCS[limit.name]} Default {limit.default:g}.",
+                min=1,
+                max=1_000_000,
             )
             for limit in fields(Timeouts)
         },

@@ -1,0 +1,3 @@
+# Laid over the node type's labels.
+ray_labels:
+  room: basement

@@ -1,0 +1,152 @@
+"""Refusing inventory files that would make Ansible run away, or quietly list fewer hosts."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rayherd.api import BadFile, Problem, Severity, check_yaml_limits, read_text
+from rayherd.plugins.onprem.sources import Sources
+
+MAX_HOSTS = 20_000
+_YAML_SUFFIXES = (".yml", ".yaml")
+_RANGE = re.compile(r"\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::(\d+))?\]")
+_SECTION = re.compile(r"\[[^:\]\s]+(?::(\w+))?\]\s*(?:#.*)?")
+_PORT = re.compile(r"([^:]+):(\d+)")
+
+
+def screen(sources: Sources) -> list[Problem]:
+    problems = []
+    tally = _Tally()
+    for names, counter in ((sources.host_files, tally), (sources.vars_files, None)):
+        for name in names:
+            try:
+                _check(Path(name), counter)
+            except BadFile as error:
+                problems.append(Problem(Severity.ERROR, name, error.line, "", str(error)))
+                if tally.total > MAX_HOSTS:
+                    return problems
+    return problems
+
+
+def _check(path: Path, tally: _Tally | None) -> None:
+    """With no `tally`, the file holds variables."""
+    if tally is None and path.suffix in (".md", ".txt", ".swp", ".bak", ".orig", ".png"):
+        return
+    text = read_text(path)
+    with path.open("rb") as file:
+        start = file.read(3)
+    if b"\0" in start[:2] or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadFile("is UTF-16, which Ansible cannot read. Save it as UTF-8.", 1)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise BadFile("holds NUL bytes. Is it half written?", line)
+    if tally and not text.strip():
+        raise BadFile("is empty. Is it half written? If it is not needed, remove it.", 1)
+    if text.startswith("$ANSIBLE_VAULT"):
+        return
+    if tally and text.startswith("#!") and path.suffix in (".py", ".sh"):
+        raise BadFile("is a script, but not executable. Run chmod +x on it.", 1)
+    if tally and path.suffix not in _YAML_SUFFIXES and path.suffix.lower() in _YAML_SUFFIXES:
+        raise BadFile(f"must end in {path.suffix.lower()}, in lower case, for Ansible to read it.")
+    if found := re.search(r"(?m)^[ \t]*\xa0|^[^#;\n\"' ]*:\xa0|^ +[\w.-]+:\xa0|^```", text):
+        what = "a Markdown fence" if found[0] == "```" else "a no-break space, not a plain one"
+        raise BadFile(f"holds {what}.", text.count("\n", 0, found.start()) + 1)
+    is_ini = path.suffix == ".ini" or (
+        path.suffix not in (*_YAML_SUFFIXES, ".json")
+        and not re.search(r"(?m)^[^#;\n=]*:[ \t]*$|\A\s*\{|\A\w+: ", text)
+    )
+    if tally and is_ini:
+        if start == codecs.BOM_UTF8:
+            cause = "starts with a byte-order mark (BOM), which Ansible cannot read in an INI file."
+            raise BadFile(f"{cause} Save it as UTF-8 without one.", 1)
+        tally.count_ini(text)
+    else:
+        _check_yaml(path, text, tally)
+
+
+def _check_yaml(path: Path, text: str, tally: _Tally | None) -> None:
+    try:
+        check_yaml_limits(text, _HostKeys(tally).watch if tally else None)
+    except yaml.MarkedYAMLError as error:
+        # Ansible would go on to read it as INI, and might find "hosts" in it.
+        if path.suffix in _YAML_SUFFIXES and error.problem_mark:
+            line = error.problem_mark.line
+            tab = "\t" in "".join(text.split("\n")[line : line + 1])
+            cause = "a tab, where YAML needs spaces" if tab else error.problem
+            raise BadFile(f"is not valid YAML: {cause}.", line + 1) from error
+        if tally:
+            tally.count_ini(text)
+    except yaml.YAMLError as error:
+        raise BadFile("holds a control character. Is it a text file?") from error
+
+
+class _Tally:
+    """Counts hosts without expanding their ranges."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._patterns: set[str] = set()
+        self._ports: dict[str, str] = {}
+
+    def count_ini(self, text: str) -> None:
+        in_hosts = True
+        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+            if section := _SECTION.fullmatch(line):
+                in_hosts = section[1] in (None, "hosts")
+            elif line.startswith("[") and "]" not in line:
+                raise BadFile("has a [ that is not closed. Is it half written?", number)
+            elif in_hosts and line and line[0] not in "#;":
+                self.add(line.split(None, 1)[0], number)
+
+    def add(self, pattern: str, line: int) -> None:
+        if pattern in self._patterns:
+            return
+        self._patterns.add(pattern)
+        self.total += math.prod(map(_span, _RANGE.findall(pattern)[:100]))
+        if self.total > MAX_HOSTS:
+            raise BadFile(f"lists more than the limit of {MAX_HOSTS:,} hosts.", line)
+        parts = _PORT.fullmatch(pattern)
+        if parts and self._ports.setdefault(parts[1], parts[2]) != parts[2]:
+            raise BadFile(
+                f"{parts[1]} is listed with two ports, and Ansible would make one host of them. "
+                "Give each a name of its own, with ansible_host and ansible_port.",
+                line,
+            )
+
+
+class _HostKeys:
+    """Finds the keys of every `hosts:` mapping among a YAML file's events."""
+
+    def __init__(self, tally: _Tally) -> None:
+        self._tally = tally
+        self._last = ""
+        #: Of each open collection: the key that holds it, and how many items it has had.
+        self._open: list[list[Any]] = [["", 0]]
+
+    def watch(self, event: Any) -> None:
+        if isinstance(event, yaml.CollectionEndEvent):
+            self._open.pop()
+        elif isinstance(event, yaml.NodeEvent):
+            holder = self._open[-1]
+            holder[1] += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                in_vars = holder[0] in ("vars", "hosts")
+                self._open.append(["vars" if in_vars else self._last, 0])
+            elif isinstance(event, yaml.ScalarEvent):
+                # Keys and values alternate; and `hosts:` may hold a single pattern.
+                is_key = holder[1] % 2
+                lists_host = holder[0] == "hosts" if is_key else self._last == "hosts"
+                if lists_host and holder[0] != "vars" and event.start_mark:
+                    self._tally.add(event.value, event.start_mark.line + 1)
+                self._last = event.value
+
+
+def _span(bounds: tuple[str, str, str]) -> int:
+    first, last, step = (ord(b) if b.isalpha() else int(b[:18] or 0) for b in bounds)
+    return max(1, (last - first) // (step or 1) + 1)
