@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -55,10 +55,10 @@ class Registry:
         return self._choose("installer", section, self.installers)
 
     def providers(self) -> list[type[Provider]]:
-        return self._classes(self.manager.hook.rayherd_providers)
+        return self._classes(self.manager.hook.rayherd_providers, Provider)
 
     def installers(self) -> list[type[Installer]]:
-        return self._classes(self.manager.hook.rayherd_installers)
+        return self._classes(self.manager.hook.rayherd_installers, Installer)
 
     def listeners(self) -> list[pluggy.HookImpl]:
         return self.manager.hook.rayherd_event.get_hookimpls()
@@ -69,21 +69,14 @@ class Registry:
         wanted = section["type"]
         related = [p.name for p in entry_points() if p.name.partition(".")[0] == wanted]
         # Plugin files come first; an entry point is imported only if nothing loaded will do.
-        while not (chosen := next((c for c in loaded() if c.accepts(section)), None)):
+        while not (chosen := next((c for c in loaded() if _accepts(c, section)), None)):
             if not related:
                 known = {p.name.partition(".")[0] for p in entry_points()}
                 known = (known | {c.type for c in loaded()}) - {wanted}
                 hint = did_you_mean(wanted, known) or " `rayherd plugins` lists what is installed."
                 raise PluginError(f"no plugin offers the {kind} type {wanted}.{hint}")
             self.load(related.pop(0))
-        if chosen.api_version != API_VERSION:
-            raise PluginError(
-                f"plugin {chosen.__module__} is written for API version {chosen.api_version}, "
-                f"and this rayherd has version {API_VERSION}. Upgrade the older one."
-            )
-        if inspect.isabstract(chosen):
-            missing = ", ".join(sorted(chosen.__abstractmethods__))
-            raise PluginError(f"plugin {chosen.__module__}: {chosen.__name__} lacks {missing}.")
+        check_usable(chosen)
         return chosen
 
     def _register(self, label: str, import_module: Callable[[], Any]) -> ModuleType:
@@ -92,20 +85,50 @@ class Registry:
             if not self.manager.is_registered(module):
                 self.manager.register(module, name=label)
                 self.manager.check_pending()
-        except (Exception, SystemExit) as error:
+        except Exception as error:
+            # Half registered, it would get the next plugin blamed too.
+            if self.manager.has_plugin(label):
+                self.manager.unregister(name=label)
             raise PluginError(f"plugin {label} failed to load: {describe(error)}") from error
         return module
 
     @staticmethod
-    def _classes(hook: pluggy.HookCaller) -> list[Any]:
+    def _classes(hook: pluggy.HookCaller, base: type) -> list[Any]:
+        def offered(function: Callable[[], Any]) -> list[Any]:
+            classes = list(function())
+            for each in classes:
+                if not (isinstance(each, type) and issubclass(each, base)):
+                    raise TypeError(f"{hook.name} gave {each!r}, not a subclass of {base.__name__}")
+                if not hasattr(each, "type"):
+                    raise TypeError(f"{each.__name__} sets no `type`")
+            return classes
+
         classes: list[Any] = []
         for implementation in hook.get_hookimpls():
             try:
-                classes += call_within(IMPORT_TIMEOUT_S, implementation.function)  # type: ignore[arg-type]
+                classes += call_within(IMPORT_TIMEOUT_S, partial(offered, implementation.function))
             except Exception as error:
                 name = implementation.plugin_name
                 raise PluginError(f"plugin {name} failed: {describe(error)}") from error
         return classes
+
+
+def check_usable(plugin: type[Provider | Installer]) -> None:
+    if plugin.api_version != API_VERSION:
+        raise PluginError(
+            f"plugin {plugin.type} is written for API version {plugin.api_version}, "
+            f"and this rayherd has version {API_VERSION}. Upgrade the older one."
+        )
+    if inspect.isabstract(plugin):
+        missing = ", ".join(sorted(plugin.__abstractmethods__))
+        raise PluginError(f"plugin {plugin.type}: {plugin.__name__} lacks {missing}.")
+
+
+def _accepts(plugin: type[Provider | Installer], section: Mapping[str, Any]) -> bool:
+    try:
+        return call_within(IMPORT_TIMEOUT_S, partial(plugin.accepts, section))
+    except Exception as error:
+        raise PluginError(f"plugin {plugin.type} failed: {describe(error)}") from error
 
 
 def describe(error: BaseException) -> str:

@@ -17,8 +17,6 @@ def _key(kind: str, doc: str, **rules: Any) -> dict[str, Any]:
 #: Keys that steer parts of Ray's launcher which have no counterpart here.
 _IGNORED = {
     "cloudwatch": "dict",
-    "disable_launch_config_check": "boolean",
-    "disable_node_updaters": "boolean",
     "foreground_node_launch": "boolean",
     "worker_liveness_check": "boolean",
     "worker_rpc_drain": "boolean",

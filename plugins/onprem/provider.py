@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from rayherd.api import (
@@ -15,6 +15,7 @@ from rayherd.api import (
     NoCapacity,
     Offer,
     Provider,
+    Unavailable,
     file_name,
 )
 from rayherd.plugins.onprem.pool import Pool, read_pool
@@ -76,9 +77,9 @@ class OnPremProvider(Provider):
             assert instance.host
             hosts[instance.node_type].append(instance.host)
         if self._power:
-            off = self._power.switched_off()
+            is_off = self._power.is_off
             for group in hosts.values():
-                group.sort(key=lambda host: host.name in off)
+                group.sort(key=lambda host: is_off(host.name))
         return [Offer(name, hosts=tuple(group)) for name, group in hosts.items()]
 
     def instances(self) -> Sequence[Instance]:
@@ -106,17 +107,25 @@ class OnPremProvider(Provider):
         return launched
 
     def terminate(self, instance_ids: Sequence[str]) -> None:
-        if self._power:
-            held = [instance for instance in self.instances() if instance.id in instance_ids]
-            self._power.switch_off(held)
-        self.let_go(instance_ids)
+        if not self._power:
+            self.let_go(instance_ids)
+            return
+        held = [instance for instance in self.instances() if instance.id in instance_ids]
+        failures = self._power.switch_off(held)
+        # A host that will not switch off is of more use back in the pool than held for ever.
+        self.let_go([i.id for i in held if not self._power.is_being_switched_off(i.name)])
+        if failures:
+            raise Unavailable("; ".join(failures.values()))
 
     def let_go(self, instance_ids: Sequence[str]) -> None:
         for instance_id in instance_ids:
             self._storage.pop(_CLAIM + instance_id, None)
 
     def identify(self, host: str) -> Instance | None:
-        return self._pool.instances.get(host)
+        instance = self._pool.instances.get(host)
+        if instance and self._power and self._power.is_off(host):
+            return replace(instance, ready=False)
+        return instance
 
     def recognize(self, instance_id: str, address: str) -> Instance | None:
         cluster, _, rest = instance_id.partition(":")

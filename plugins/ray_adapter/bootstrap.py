@@ -21,12 +21,16 @@ Config = dict[str, Any]
 _KEPT = ("provider", "auth", "available_node_types")
 
 
-def resolve(context: Context, node_provider: Any, *, anew: bool = False) -> Config:
-    """Bootstrapping makes keys, networks and accounts, so a command that only looks does not."""
+def is_due(context: Context) -> bool:
+    """A bootstrap makes keys, networks and accounts, which only a wanted cluster should get."""
+    return context.starting or context.refresh or _cache(context).exists()
+
+
+def resolve(context: Context, node_provider: Any, *, create: bool, anew: bool = False) -> Config:
     config: Config = ray_config(context.spec)
-    cache = context.directory / "bootstrap.json"
+    cache = _cache(context)
     inputs = _fingerprint(config)
-    if context.read_only:
+    if context.read_only or not create:
         return config | (_cached(cache, inputs) or _with_resources(config, node_provider))
     anew = anew or context.refresh
     if not anew and (kept := _cached(cache, inputs)):
@@ -74,6 +78,10 @@ def locked(directory: Path, name: str) -> Iterator[None]:
     with (make_private_dir(directory) / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _cache(context: Context) -> Path:
+    return context.directory / "bootstrap.json"
 
 
 def _with_resources(config: Config, node_provider: Any) -> Config:

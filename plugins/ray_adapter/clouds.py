@@ -68,8 +68,8 @@ class Azure(RayAdapter):
         try:
             return super().instances()
         except Unavailable as error:
-            # Before the first bootstrap, which a command that only looks does not run.
-            if self.context.read_only and "ResourceGroupNotFound" in str(error):
+            # The first bootstrap makes the group.
+            if not self.bootstrapped and "ResourceGroupNotFound" in str(error):
                 return []
             raise
 
@@ -121,7 +121,10 @@ class Vsphere(RayAdapter):
     def launch(self, request: LaunchRequest) -> Sequence[Instance]:
         if request.is_head:
             # The head is made from a config that the bootstrap leaves on the class, in memory.
-            self.config = bootstrap.resolve(self.context, self.node_provider, anew=True)
+            self.bootstrapped = True
+            self.config = bootstrap.resolve(
+                self.context, self.node_provider, create=True, anew=True
+            )
             vars(self).pop("nodes", None)
         return super().launch(request)
 

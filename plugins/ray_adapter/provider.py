@@ -43,6 +43,8 @@ class RayAdapter(Provider):
     schema: ClassVar[Mapping[str, Any]] = COMMON_KEYS
     #: What to do when the class or its SDK cannot be imported.
     install_hint: ClassVar[str]
+    #: Whether `config` is, or will be, the bootstrapped one.
+    bootstrapped = False
 
     @classmethod
     def prepare(cls, draft: Draft) -> None:
@@ -53,11 +55,18 @@ class RayAdapter(Provider):
         return [Offer(name, filled[name].get("resources", {})) for name in self.spec.node_types]
 
     def instances(self) -> Sequence[Instance]:
-        return [self._instance(node, own) for node, own in self.nodes.listed().items()]
+        if bootstrap.is_due(self.context):
+            self._bootstrap()
+        listed = self.nodes.listed()
+        # The cluster exists already, and only the bootstrap knows the key to its nodes.
+        if listed and self._bootstrap():
+            listed = self.nodes.listed()
+        return [self._instance(node, own) for node, own in listed.items()]
 
     def launch(self, request: LaunchRequest) -> Sequence[Instance]:
         if self.context.read_only:
             raise Misconfigured("a command that only looks cannot launch")
+        self._bootstrap()
         node_type = self.config["available_node_types"][request.node_type]
         with self._turn(f"launch-{request.node_type}"):
             launched = Launch(self.context, self.nodes, request).run(node_type)
@@ -99,11 +108,21 @@ class RayAdapter(Provider):
 
     @cached_property
     def config(self) -> Config:
-        return bootstrap.resolve(self.context, self.node_provider)
+        self.bootstrapped |= bootstrap.is_due(self.context) and not self.context.read_only
+        return bootstrap.resolve(self.context, self.node_provider, create=self.bootstrapped)
 
     @cached_property
     def nodes(self) -> Nodes:
         return Nodes(self.node_provider, self.config["provider"], self.spec.name)
+
+    def _bootstrap(self) -> bool:
+        """Use the bootstrapped config from now on, and tell whether that is a change."""
+        if self.bootstrapped or self.context.read_only:
+            return False
+        self.bootstrapped = True
+        for stale in ("config", "nodes"):
+            vars(self).pop(stale, None)
+        return True
 
     def _turn(self, name: str) -> AbstractContextManager[None]:
         # Batching providers set this key. Each of their changes states the whole cluster's size.

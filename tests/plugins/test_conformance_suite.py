@@ -19,7 +19,7 @@ from rayherd.api import (
     Offer,
     Provider,
 )
-from rayherd.testing import ProviderConformance
+from rayherd.testing import ProviderConformance, WatcherConformance
 
 
 @dataclass
@@ -181,7 +181,7 @@ class PortlessWatcher(Watcher):
         return "head"
 
 
-SOUND = [Cloud, Lagging, Slices, Pool, Watcher]
+SOUND = [Cloud, Lagging, Slices, Pool]
 CAUGHT_BY = {
     OffersAStranger: "test_offers_name_known_node_types_once_each",
     IgnoresTokens: "test_a_repeated_token_starts_nothing_new",
@@ -212,7 +212,13 @@ class TestSoundProviders(ProviderConformance):
         return maker(request.param)
 
 
-class BrokenProviders(ProviderConformance):
+class TestSoundWatcher(WatcherConformance):
+    @pytest.fixture
+    def make_provider(self):
+        return maker(Watcher)
+
+
+class BrokenProviders(ProviderConformance, WatcherConformance):
     """Collected only by the run that `failures` starts."""
 
     settle_s = 0

@@ -39,6 +39,7 @@ def rayherd_installers() -> Iterable[type[Installer]]:
 def rayherd_event(cluster: str, event: Event) -> None:
     """Hear of one event, after it is stored.
 
-    Called in the pass, in order, for the plugins that the cluster file names. One that raises or
-    outlasts `timeouts.plugin` is reported and misses the rest of that pass's events.
+    Called in the pass, in order, for the plugins that the cluster file names. One that raises is
+    reported and misses the rest of that pass's events. One that outlasts `timeouts.plugin` is
+    reported and misses those of later passes until it returns.
     """

@@ -25,6 +25,9 @@ class Context:
     read_only: bool = False
     #: `--no-config-cache`: work out anew whatever is cached.
     refresh: bool = False
+    #: The command is `up`. Only then, or in `launch`, may a plugin create what a new cluster
+    #: needs, such as a key pair.
+    starting: bool = False
 
 
 class Plugin:

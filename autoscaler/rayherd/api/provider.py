@@ -71,7 +71,8 @@ class Provider(Plugin, ABC):
     def identify(self, host: str) -> Instance | None:
         """For a fixed pool: the instance that this offered host is, or would be once launched.
 
-        rayherd uses it to look at free hosts. It changes nothing.
+        rayherd uses it to look at free hosts. One that is known to be switched off is not
+        `ready`. It changes nothing.
         """
         return None
 

@@ -10,7 +10,7 @@ from rayherd.api import API_VERSION
 from rayherd.cli.exits import Exit
 from rayherd.cli.output import print_json, say, table
 from rayherd.config.loader import load
-from rayherd.registry import PluginError, Registry, entry_points
+from rayherd.registry import PluginError, Registry, check_usable, entry_points
 
 
 def configure_plugins(parser: ArgumentParser) -> None:
@@ -48,6 +48,8 @@ def _describe(name: str, package: str | None) -> dict[str, Any]:
         entry["offers"] += [f"provider {plugin.type}" for plugin in registry.providers()]
         entry["offers"] += [f"installer {plugin.type}" for plugin in registry.installers()]
         entry["offers"] += ["event listener" for _ in registry.listeners()]
+        for plugin in (*registry.providers(), *registry.installers()):
+            check_usable(plugin)
     except PluginError as error:
         entry["error"] = str(error)
     return entry

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from pluggy import HookImpl
+
 from rayherd.api import Context, Installer, Provider, ProviderError
 from rayherd.config.loader import Loaded
 from rayherd.deadline import call_within
@@ -22,14 +24,21 @@ T = TypeVar("T")
 
 class Plugins:
     def __init__(
-        self, loaded: Loaded, places: Places, store: Store, read_only: bool, refresh: bool
+        self,
+        loaded: Loaded,
+        places: Places,
+        store: Store,
+        read_only: bool,
+        refresh: bool,
+        starting: bool = False,
     ) -> None:
         self._loaded = loaded
+        #: Listeners that have not returned from their last call.
+        self._busy: set[str] = set()
 
         def context(name: str) -> Context:
-            return Context(
-                loaded.spec, places.plugin(name), store.storage(name), read_only, refresh
-            )
+            directory, storage = places.plugin(name), store.storage(name)
+            return Context(loaded.spec, directory, storage, read_only, refresh, starting)
 
         provider, installer = loaded.provider_class, loaded.installer_class
         self.provider: Provider = self._call(provider, lambda: provider(context(provider.type)))
@@ -66,19 +75,26 @@ class Plugins:
     def broadcast(self, events: Sequence[Event]) -> list[Notice]:
         """Tell each listener on its own, so that one's failure costs the others nothing."""
         notices = []
-
-        def tell(listener: Callable[..., object], wants: Sequence[str]) -> None:
-            for event in events:
-                arguments = {"cluster": self._loaded.spec.name, "event": event}
-                listener(*(arguments[name] for name in wants))
-
         for listener in self._loaded.registry.listeners() if events else ():
+            name = listener.plugin_name
             try:
-                call_within(self._timeout, partial(tell, listener.function, listener.argnames))
+                # Or one that hangs would cost every pass the whole timeout.
+                if name in self._busy:
+                    raise TimeoutError(f"no answer within {self._timeout:g} s")
+                call_within(self._timeout, partial(self._tell, listener, events))
             except Exception as error:
-                message = f"plugin {listener.plugin_name} failed on an event: {describe(error)}"
+                message = f"plugin {name} failed on an event: {describe(error)}"
                 notices.append(Notice(Severity.WARNING, "plugin_failed", message))
         return notices
+
+    def _tell(self, listener: HookImpl, events: Sequence[Event]) -> None:
+        self._busy.add(listener.plugin_name)
+        try:
+            for event in events:
+                arguments = {"cluster": self._loaded.spec.name, "event": event}
+                listener.function(*(arguments[name] for name in listener.argnames))
+        finally:
+            self._busy.discard(listener.plugin_name)
 
     def close(self) -> None:
         with contextlib.suppress(PluginError):

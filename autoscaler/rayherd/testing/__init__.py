@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("rayherd.testing.conformance", "rayherd.testing.cluster")
 
-from rayherd.testing.conformance import ProviderConformance  # noqa: E402
+from rayherd.testing.conformance import ProviderConformance, WatcherConformance  # noqa: E402
 from rayherd.testing.loading import load_provider  # noqa: E402
 
-__all__ = ["ProviderConformance", "load_provider"]
+__all__ = ["ProviderConformance", "WatcherConformance", "load_provider"]

@@ -13,14 +13,8 @@ from rayherd.api import LaunchRequest, ProviderError
 from rayherd.testing.cluster import Cluster, MakeProvider, ids
 
 
-class ProviderConformance:
-    """Subclass this as `Test...` and supply the fixture `make_provider`.
-
-    It gives a callable that takes a cluster name and builds a new provider object for that
-    cluster. All objects use one backend, and those of one name the same `storage`. Names differ
-    from test to test, and a test uses two at most. The worker type must be able to launch three
-    machines, and two groups if they come in groups. What a test launched is terminated after it.
-    """
+class _Looking:
+    """What holds for every provider."""
 
     #: The node type to launch; by default the first worker type on offer.
     worker_type: ClassVar[str] = ""
@@ -32,22 +26,6 @@ class ProviderConformance:
     @pytest.fixture
     def any_cluster(self, make_provider: MakeProvider) -> Iterator[Cluster]:
         name = f"conform-{uuid.uuid4().hex[:8]}"
-        cluster = Cluster(name, make_provider, self.worker_type, self.settle_s)
-        yield cluster
-        cluster.clean_up()
-
-    @pytest.fixture
-    def managed_cluster(self, any_cluster: Cluster) -> Cluster:
-        if any_cluster.watch_only:
-            pytest.skip("the provider only watches")
-        return any_cluster
-
-    @pytest.fixture
-    def neighbour_cluster(
-        self, make_provider: MakeProvider, managed_cluster: Cluster
-    ) -> Iterator[Cluster]:
-        # One name begins with the other, to catch matching by prefix.
-        name = f"{managed_cluster.name}-2"
         cluster = Cluster(name, make_provider, self.worker_type, self.settle_s)
         yield cluster
         cluster.clean_up()
@@ -71,6 +49,43 @@ class ProviderConformance:
                     provider.identify(host.name)
 
         any_cluster.expect([])
+
+    def test_a_head_run_by_something_else_can_be_found(self, any_cluster: Cluster) -> None:
+        if any_cluster.manages_head:
+            return  # The provider runs the head.
+        with any_cluster.provider() as provider:
+            address = provider.gcs_address()
+
+        # None is right while that head is not up.
+        if address is not None:
+            host, _, port = address.rpartition(":")
+            assert host and port.isdigit()
+
+
+class ProviderConformance(_Looking):
+    """Subclass this as `Test...` and supply the fixture `make_provider`.
+
+    It gives a callable that takes a cluster name and builds a new provider object for that
+    cluster. All objects use one backend, and those of one name the same `storage`. Names differ
+    from test to test, and a test uses two at most. The worker type must be able to launch three
+    machines, and two groups if they come in groups. What a test launched is terminated after it.
+    A test of something that the provider does not have, such as groups, passes.
+    """
+
+    @pytest.fixture
+    def managed_cluster(self, any_cluster: Cluster) -> Cluster:
+        assert not any_cluster.watch_only, "a provider that only watches takes WatcherConformance"
+        return any_cluster
+
+    @pytest.fixture
+    def neighbour_cluster(
+        self, make_provider: MakeProvider, managed_cluster: Cluster
+    ) -> Iterator[Cluster]:
+        # One name begins with the other, to catch matching by prefix.
+        name = f"{managed_cluster.name}-2"
+        cluster = Cluster(name, make_provider, self.worker_type, self.settle_s)
+        yield cluster
+        cluster.clean_up()
 
     def test_launch_delivers_machines_of_the_type(self, managed_cluster: Cluster) -> None:
         request = managed_cluster.request(2)
@@ -115,7 +130,7 @@ class ProviderConformance:
 
     def test_the_head_is_told_from_the_workers(self, managed_cluster: Cluster) -> None:
         if not managed_cluster.manages_head:
-            pytest.skip("something else runs the head")
+            return  # Something else runs the head.
         [head] = managed_cluster.grow(managed_cluster.request(head=True))
         workers = managed_cluster.grow(managed_cluster.request())
 
@@ -124,17 +139,6 @@ class ProviderConformance:
         assert head.is_head
         heads = [(each.id, each.node_type) for each in listed if each.is_head]
         assert heads == [(head.id, managed_cluster.spec.head_node_type)]
-
-    def test_a_head_run_by_something_else_can_be_found(self, any_cluster: Cluster) -> None:
-        if any_cluster.manages_head:
-            pytest.skip("the provider runs the head")
-        with any_cluster.provider() as provider:
-            address = provider.gcs_address()
-
-        # None is right while that head is not up.
-        if address is not None:
-            host, _, port = address.rpartition(":")
-            assert host and port.isdigit()
 
     def test_terminate_removes_only_what_it_names(self, managed_cluster: Cluster) -> None:
         going = managed_cluster.grow(managed_cluster.request())
@@ -205,7 +209,7 @@ class ProviderConformance:
     def test_groups_come_whole(self, managed_cluster: Cluster) -> None:
         size = managed_cluster.offer().group_size
         if size == 1:
-            pytest.skip("machines do not come in groups")
+            return  # Machines do not come in groups.
 
         launched = managed_cluster.launch(managed_cluster.request(2 * size))
 
@@ -216,7 +220,7 @@ class ProviderConformance:
     def test_a_fixed_pool_gives_the_hosts_asked_for(self, managed_cluster: Cluster) -> None:
         pool = managed_cluster.offer().hosts
         if pool is None:
-            pytest.skip("the provider has no fixed pool")
+            return  # The provider has no fixed pool.
         request = managed_cluster.request(2)
 
         launched = managed_cluster.grow(request)
@@ -225,9 +229,12 @@ class ProviderConformance:
         still_offered = managed_cluster.offer().hosts or ()
         assert {host.name for host in still_offered} == {host.name for host in pool}
 
+
+class WatcherConformance(_Looking):
+    """In place of `ProviderConformance`, for a provider that is `watch_only`."""
+
     def test_a_watcher_refuses_to_change_anything(self, any_cluster: Cluster) -> None:
-        if not any_cluster.watch_only:
-            pytest.skip("the provider does more than watch")
+        assert any_cluster.watch_only
         node_type = next(iter(any_cluster.spec.node_types), "worker")
 
         with pytest.raises(ProviderError):

@@ -1,4 +1,4 @@
-"""A stand-in for the KubeRay operator and the kubelet. Its pods are records; nothing runs."""
+"""A stand-in for the KubeRay operator and the kubelet."""
 
 import threading
 import uuid
@@ -17,15 +17,19 @@ def group(name: str, **keys) -> dict:
 
 
 class Operator:
-    """`on_start` and `on_stop` get each pod, so that a test can run a Ray node for it."""
+    """`on_start` and `on_stop` get each pod, so that a test can run a Ray node for it.
+
+    `place` gives a new pod its address.
+    """
 
     def __init__(
         self,
         admin: Client,
         on_start: Callable[[dict], None] = lambda pod: None,
         on_stop: Callable[[dict], None] = lambda pod: None,
+        place: Callable[[], str] = lambda: "127.0.0.1",
     ) -> None:
-        self._api, self._on_start, self._on_stop = admin, on_start, on_stop
+        self._api, self._on_start, self._on_stop, self._place = admin, on_start, on_stop, place
         self.clusters: list[str] = []
         #: How many more worker pods it may make; None for any number.
         self.quota: int | None = None
@@ -113,7 +117,7 @@ class Operator:
         metadata = {"generateName": f"{cluster}-{name}-", "labels": labels}
         pod = self._api.request("POST", PODS, {**spec["template"], "metadata": metadata})
         container = {"name": pod["spec"]["containers"][0]["name"], "state": {"running": {}}}
-        status = {"phase": "Running", "podIP": "127.0.0.1", "containerStatuses": [container]}
+        status = {"phase": "Running", "podIP": self._place(), "containerStatuses": [container]}
         path = f"{PODS}/{pod['metadata']['name']}/status"
         merge = "application/merge-patch+json"
         self._on_start(self._api.request("PATCH", path, {"status": status}, merge))

@@ -149,7 +149,7 @@ def test_the_file_chooses_the_address_to_log_in_at(provider, section, addresses)
 def test_the_bootstrap_runs_again_only_for_a_change_or_a_refresh(provider, cloud):
     counts = []
     for keys in (
-        {},
+        {"context": {"starting": True}},
         {"setup_commands": ["true"], "max_workers": 9},
         {"context": {"refresh": True}},
         {"section": {"zone": "b"}},
@@ -161,7 +161,7 @@ def test_the_bootstrap_runs_again_only_for_a_change_or_a_refresh(provider, cloud
 
 
 def test_the_cache_is_private_holds_no_commands_and_may_be_damaged(provider, cloud, capsys):
-    first = provider(setup_commands=["login --token s3cret"])
+    first = provider(setup_commands=["login --token s3cret"], context={"starting": True})
     first.instances()
     cache = first.context.directory / "bootstrap.json"
 
@@ -179,6 +179,22 @@ def test_a_command_that_only_looks_gets_resources_but_no_bootstrap(provider, clo
     assert [offer.resources for offer in looking.offers()] == [{"CPU": 8}] * 2
     assert looking.instances() == []
     assert cloud.bootstraps == 0
+
+
+def test_a_cluster_that_never_started_is_not_bootstrapped(provider, cloud):
+    unattended = provider()
+
+    assert (unattended.instances(), len(unattended.offers())) == ([], 2)
+    unattended.terminate(["vm-1"])
+    assert cloud.bootstraps == 0
+
+
+def test_nodes_that_appear_later_are_reached_with_the_bootstraps_key(provider, cloud):
+    unattended = provider()
+    unattended.instances()
+    cloud.add({"ray-cluster-name": "lab", "ray-node-type": "head"})
+
+    assert [each.host.key_file for each in unattended.instances()] == ["/keys/made.pem"]
 
 
 def test_a_bootstrap_that_refuses_the_file_is_misconfigured(provider):
