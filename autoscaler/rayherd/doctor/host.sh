@@ -21,7 +21,7 @@ listeners() {
 # look_at_host ENGINE CONTAINER
 look_at_host() {
   local name address port _ PATH=$PATH:/usr/sbin:/sbin
-  command -v rsync >/dev/null && say rsync yes
+  [[ -x $(type -P rsync) ]] && say rsync yes
   say_space home "$HOME"
   ip -o -4 address show up scope global 2>/dev/null | while read -r _ name _ address _; do
     say interface "$name ${address%/*}"
@@ -41,7 +41,7 @@ look_at_host() {
 # look_at_runtime INSTANCE_ID TEMP_FOLDER
 look_at_runtime() {
   local ray line python temp=${2:-${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray}
-  if ray=$(type -P ray); then
+  if ray=$(type -P ray) && [[ -x $ray ]]; then
     say ray_path "$ray"
     # Importing Ray would take a second, so its interpreter is only asked what is installed.
     read -r line <"$ray"
@@ -53,7 +53,7 @@ print("rayherd:python_version", platform.python_version())
 print("rayherd:ray_version", m.version("ray"))' 2>/dev/null
   fi
   [[ ${RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL:-} == minor ]] && say any_patch yes
-  type -P rsync >/dev/null && say inner_rsync yes
+  [[ -x $(type -P rsync) ]] && say inner_rsync yes
   while [[ $temp == /?*/* && ! -d $temp ]]; do temp=${temp%/*}; done
   say_space temp "$temp"
   say_space shm /dev/shm

@@ -31,7 +31,9 @@ def doctor(options: Namespace) -> int:
         print_problems(cluster.problems)
         result = cluster.preview(Policy())
         fleet = Fleet(result)
-        chosen = [fleet.find(name) for name in options.node] or fleet.hosts()
+        chosen = [fleet.find(name) for name in options.node] or [
+            host for host in fleet.hosts() if host.ready
+        ]
         hosts = [i.name for i in chosen] if cluster.plugins.installer.manages_hosts else []
         findings = [asdict(finding) for finding in judge_notices(result.seen.notices)]
         findings += diagnose(cluster, result, hosts)
@@ -49,7 +51,7 @@ def doctor(options: Namespace) -> int:
 def diagnose(cluster: Cluster, result: Pass, hosts: list[str]) -> list[dict[str, Any]]:
     """The findings for the hosts of these names, as `doctor --json` lists them."""
     known = Fleet(result).hosts()
-    head = next((instance for instance in known if instance.is_head), None)
+    head = next((instance for instance in known if instance.is_head and instance.ready), None)
     chosen = [instance for instance in known if instance.name in hosts]
     return [asdict(finding) for finding in examine(cluster.plugins.installer, chosen, head)]
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from rayherd.api import did_you_mean
 from rayherd.cli.exits import Refused
+from rayherd.model.demand import RayStatus
 from rayherd.model.ledger import Phase
 from rayherd.model.machines import Host, Instance
 from rayherd.model.passes import Policy
@@ -18,7 +19,10 @@ _NO_MACHINE_YET = (Phase.QUEUED, Phase.LAUNCHING, Phase.BOOTING)
 
 
 def open_cluster(options: Namespace) -> Cluster:
-    return Cluster(options.file, options.cluster_name, read_only=True, sets_up=False)
+    refresh = getattr(options, "no_config_cache", False)
+    return Cluster(
+        options.file, options.cluster_name, read_only=True, sets_up=False, refresh=refresh
+    )
 
 
 def login(instance: Instance) -> Host:
@@ -64,6 +68,15 @@ class Fleet:
         if self.is_up:
             raise Refused(f"The provider gives no way to log in to the head of {self.name}.")
         raise Refused(f"{self.name} is not running. `rayherd up` starts it.")
+
+    def head_ip(self) -> str:
+        """Also of a head that something else runs, which only Ray can name."""
+        ray = self._result.seen.ray
+        if ray and not any(node.is_head for node in self.nodes):
+            for node in ray.nodes:
+                if node.is_head and node.status is not RayStatus.DEAD:
+                    return node.address
+        return self.address(self.head())
 
     def all_workers(self) -> list[Instance]:
         if self.blind_spot:

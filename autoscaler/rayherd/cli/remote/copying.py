@@ -1,0 +1,123 @@
+"""`rsync-up` and `rsync-down`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shlex
+import shutil
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from functools import partial
+
+from rayherd.api import Container, Installer, Ssh
+from rayherd.cli.exits import Exit, Refused
+from rayherd.cli.options import cluster_command
+from rayherd.cli.output import complain
+from rayherd.cli.remote.around import look
+from rayherd.cli.remote.flags import add_ignored, keep_the_rest
+from rayherd.cli.remote.fleet import login
+from rayherd.cli.remote.side_by_side import run_side_by_side, worst
+from rayherd.model.machines import Instance
+
+# Nanoseconds count, or an edit within the second of the last copy would be missed.
+_RSYNC = ("rsync", "-az", "--no-owner", "--no-group", "--modify-window=-1", "--protect-args")
+
+
+@dataclass(frozen=True)
+class Copy:
+    local: str
+    #: Absolute, or from the home folder.
+    remote: str
+    #: Where `remote` is, if not on the host itself.
+    container: Container | None = None
+
+
+def configure_rsync_up(parser: ArgumentParser) -> None:
+    _configure(parser, up=True)
+
+
+def configure_rsync_down(parser: ArgumentParser) -> None:
+    _configure(parser, up=False)
+
+
+def _configure(parser: ArgumentParser, up: bool) -> None:
+    cluster_command(parser, partial(copy, up=up), reports=False)
+    parser.usage = "%(prog)s [options] file [source target]"
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--node", metavar="HOST", help="in place of the head")
+    if up:
+        where.add_argument("-A", "--all-nodes", action="store_true", help="to the workers too")
+    add_ignored(parser)
+    keep_the_rest(parser)
+
+
+def copy(options: Namespace, up: bool) -> int:
+    if len(options.rest) not in (0, 2) or not all(options.rest):
+        raise Refused("Give a source and a target, or neither to copy the file mounts.")
+    paths = options.rest if up else options.rest[::-1]
+    if up and paths and not os.path.lexists(_local(paths[0])):
+        raise Refused(f"{paths[0]} does not exist.")
+    if not shutil.which("rsync"):
+        raise FileNotFoundError("rsync is not installed on the controller.")
+    installer, fleet = look(options)
+    nodes = [fleet.head() if options.node is None else fleet.find(options.node)]
+    if up and options.all_nodes:
+        nodes += fleet.all_workers()
+    if not paths and not installer.spec.mounts:
+        complain("The cluster file has no file_mounts, so nothing was copied.")
+        return Exit.OK
+
+    def command(node: Instance) -> list[str]:
+        copies = [_named(installer, node, *paths)] if paths else _mounts(installer, node)
+        runs = [shlex.join(_rsync(installer, node, one, up)) for one in copies]
+        return ["sh", "-c", " && ".join(runs)]
+
+    return worst(run_side_by_side({node.name: partial(command, node) for node in nodes}))
+
+
+def _mounts(installer: Installer, node: Instance) -> list[Copy]:
+    copies = []
+    for mount in installer.spec.mounts:
+        slash = "/" if mount.source.is_dir() else ""
+        location = _from_home(installer.mount_location(node, mount))
+        copies.append(Copy(f"{mount.source.resolve()}{slash}", location + slash))
+    return copies
+
+
+def _named(installer: Installer, node: Instance, local: str, remote: str) -> Copy:
+    local, remote, container = _local(local), _from_home(remote), installer.container(node)
+    # What is mounted into a container is the login user's, so it is written from outside.
+    for mount in sorted(installer.spec.mounts, key=lambda m: -len(m.target)) if container else ():
+        target = _from_home(mount.target).rstrip("/")
+        if mount.source.is_dir() and remote.startswith(f"{target}/"):
+            location = _from_home(installer.mount_location(node, mount))
+            return Copy(local, location + remote.removeprefix(target))
+    return Copy(local, remote, container)
+
+
+def _rsync(installer: Installer, node: Instance, copy: Copy, up: bool) -> list[str]:
+    spec, host = installer.spec, login(node)
+    options = [f"--exclude={pattern}" for pattern in spec.rsync_exclude]
+    options += [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
+    if up and installer.container(node) and not os.path.isdir(copy.local):  # noqa: PTH112
+        options.append("--inplace")  # A container sees a mounted file by its inode.
+    folder = posixpath.dirname(copy.remote.rstrip("/")) if up else ""
+    remote = ["sh", "-c", 'cd && mkdir -p -- "$0" && exec rsync "$@"', folder or "."]
+    remote = [*(copy.container.enter() if copy.container else ()), *remote]
+    # rsync calls its shell with a host name, which is dropped, and the words of a command.
+    ssh = shlex.join(Ssh(spec).command(host, "", ["-T"])[:-1])
+    shell = 'shift; exec sh -c "$*"' if host.local else f'shift; exec {ssh} "$@"'
+    transport = ["--rsh=sh -c 'eval \"$RAYHERD_RSH\"' sh", f"--rsync-path={shlex.join(remote)}"]
+    ends = [copy.local, f"host:{copy.remote}"]
+    rsync = [*_RSYNC, *options, *transport, *(ends if up else reversed(ends))]
+    return ["env", f"RAYHERD_RSH={shell}", *rsync]
+
+
+def _local(path: str) -> str:
+    """The last slash matters to rsync, and a colon or a dash must not."""
+    return posixpath.join(".", posixpath.expanduser(path))
+
+
+def _from_home(path: str) -> str:
+    return "." if path == "~" else posixpath.join(".", path.removeprefix("~/"))

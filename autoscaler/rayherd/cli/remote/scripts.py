@@ -1,0 +1,128 @@
+"""The shell text of sessions.
+
+A session's text holds secrets and the operator's command, so it reaches the host on standard input
+and waits in a private file, which removes itself when it is run. Only the file's name is ever an
+argument, and the session's own standard input stays free for the command.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# Setup's shell: bash, both login and interactive. Only the subshell gets the real streams, so that
+# what the login scripts print or read stays out of the command's.
+_LOAD = (
+    "source ~/.bashrc; set +m; trap : INT; export OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore; "
+    'IFS= read -r rayherd_text <&6; IFS= read -r -d "" rayherd_text <&6; '
+    '(exec <&7 >&8 2>&9 6<&- 7<&- 8>&- 9>&-; set --; eval "$rayherd_text")'
+)
+_FIRST_LINE = (
+    'exec 6<"$0" 7<&0 8>&1 9>&2 </dev/null >/dev/null; [ -t 2 ] || exec 2>/dev/null; '
+    f'rm -f -- "$0"; cd; exec bash --login -i -c {shlex.quote(_LOAD)} bash "$0"'
+)
+# Memory comes first: it keeps secrets off the disk, and has room when the disk is full.
+_STORE = """\
+for rayherd_file in /dev/shm /tmp ~ ''; do
+  [[ $rayherd_file ]] || {{ echo "no room in /dev/shm, /tmp or the home folder" >&2; exit 1; }}
+  rayherd_file=$(mktemp "$rayherd_file/{name}.XXXXXX" 2>/dev/null) || continue
+  printf %s {text} >|"$rayherd_file" 2>/dev/null && break
+  command rm -f "$rayherd_file"
+done"""
+_HAS_SESSION = {
+    "tmux": "tmux has-session 2>/dev/null",
+    "screen": r"screen -ls | grep -qiE '(at|de)tached\)'",
+}
+_JOIN = {"tmux": "tmux attach", "screen": "screen -L -xRR"}
+_NEW = {"tmux": "tmux new", "screen": "screen -L"}
+_DETACHED = {"tmux": "tmux new -d", "screen": "screen -L -dm"}
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Builds the texts that run in the declared environment."""
+
+    activation: str
+    variables: Mapping[str, str]
+
+    def command(self, command: str) -> str:
+        return f"{self.activation}\n{self._exports}\neval -- {shlex.quote(command)}"
+
+    def interactive(self) -> str:
+        # A new bash reads ~/.bashrc, which may put other things first on the PATH.
+        again = shlex.quote(f"source ~/.bashrc\n{self._lenient}")
+        return (
+            "if [[ ${SHELL:-bash} == *bash && -t 0 ]]; then\n"
+            f"  exec bash --rcfile <(printf %s {again})\nfi\n"
+            f'{self._lenient}\nexec "${{SHELL:-bash}}"'
+        )
+
+    def attached(self, multiplexer: str, new: bool, name: str) -> str:
+        join = f"{_HAS_SESSION[multiplexer]} && exec {_JOIN[multiplexer]}"
+        start = _start(_NEW[multiplexer], name, self.interactive())
+        return "\n".join((self._lenient, "" if new else join, start))
+
+    def detached(self, command: str, multiplexer: str, flags: str, name: str, note: bool) -> str:
+        """The window gets a text of its own, as a tmux that already runs inherits nothing.
+
+        With `note`, the command's exit code is left for `outcome` to read.
+        """
+        run = f"({self.command(command)})"
+        if note:
+            run = f"trap 'echo 129 >{_note(name)}; exit' HUP; {run}; echo $? >{_note(name)}"
+        # Ctrl-C ends the command and leaves the window.
+        run = f"trap : INT; {run}; trap - HUP INT"
+        start = _start(f"{_DETACHED[multiplexer]} {flags}", name, f"{run}\n{self.interactive()}")
+        return self.command(":") + f"\n{start}"
+
+    @property
+    def _exports(self) -> str:
+        # The mark would make a session part of the node, to be ended with it.
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.variables.items()]
+        return "\n".join([*lines, "unset RAYHERD_NODE rayherd_text"])
+
+    @property
+    def _lenient(self) -> str:
+        """A shell is how one mends an environment that does not activate."""
+        text = shlex.quote(self.activation)
+        return f"(eval {text}) && eval {text}\n{self._exports}"
+
+
+def store(name: str, text: str) -> str:
+    """Leave a session's text in a file, and print where."""
+    return _store(name, text) + '\necho "rayherd:file $rayherd_file"'
+
+
+def clean_up(name: str, hang_up: bool) -> str:
+    """Remove a text that was never run, and say whether its session still runs."""
+    return f"""\
+rm -f {{/dev/shm,/tmp,~}}/{name}.*
+for file in $(grep -lzs '/{name}[.]' /proc/[0-9]*/cmdline); do
+  echo rayherd:running
+  {'kill -HUP -- "-${file//[!0-9]/}" 2>/dev/null' if hang_up else ":"}
+done
+echo rayherd:done"""
+
+
+def outcome(name: str) -> str:
+    """Print a detached command's exit code, once it has one."""
+    return f"""\
+if [[ -s {_note(name)} ]]; then echo "rayherd:exit $(<{_note(name)})"; rm -f {_note(name)}
+elif ! grep -qzs '/{name}-window[.]' /proc/[0-9]*/cmdline; then echo rayherd:vanished; fi"""
+
+
+def _note(name: str) -> str:
+    return f"~/.{name}-exit"
+
+
+def _store(name: str, text: str) -> str:
+    return _STORE.format(name=name, text=shlex.quote(f"{_FIRST_LINE}\n{text}\n"))
+
+
+def _start(multiplexer: str, name: str, text: str) -> str:
+    return (
+        f"{_store(f'{name}-window', text)}\n"
+        f'{multiplexer} bash "$rayherd_file" || '
+        '{ set -- $?; command rm -f "$rayherd_file"; exit "$1"; }'
+    )

@@ -1,0 +1,131 @@
+"""One command or shell on one node."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import shlex
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rayherd.api import SSH_FAILED, Container, Installer, SecretUnavailable, Ssh
+from rayherd.cli.exits import Refused
+from rayherd.cli.remote import scripts
+from rayherd.cli.remote.fleet import login
+from rayherd.cli.remote.scripts import Shell
+from rayherd.model.machines import Instance
+
+_POLL_S = 0.5
+#: For how long a host may be silent while its detached command is awaited.
+_SILENCE_S = 600
+
+
+class HostError(OSError):
+    """A session could not be set up. The message names the host."""
+
+
+def declared_shell(installer: Installer, head_address: str) -> Shell:
+    spec = installer.spec
+    try:
+        hidden = installer.secrets()
+    except SecretUnavailable as error:
+        raise Refused(f"{error}.") from None
+    ours = {
+        "RAY_HEAD_IP": head_address,
+        "RAY_AUTH_MODE": spec.auth_mode,
+        # Left alone, a driver would join whichever cluster was started last on the host.
+        "RAY_ADDRESS": spec.share_hosts and head_address and f"{head_address}:{spec.gcs_port}",
+    }
+    variables = {name: value for name, value in ours.items() if value}
+    return Shell(installer.activation(), {**variables, **spec.environment.variables, **hidden})
+
+
+def forwarding(ports: Sequence[tuple[int, int]]) -> list[str]:
+    """ssh's arguments. A shared connection would keep the ports open after the command."""
+    forwards = [word for here, there in ports for word in ("-L", f"{here}:localhost:{there}")]
+    own = ["-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
+    return [*own, *forwards] if ports else []
+
+
+class Session:
+    def __init__(
+        self, installer: Installer, instance: Instance, shell: Shell, on_host: bool = False
+    ) -> None:
+        self.host, self.name = login(instance), f"rayherd-{secrets.token_hex(8)}"
+        self.container: Container | None = installer.container(instance)
+        self.shell, self._ssh = shell, Ssh(installer.spec)
+        if on_host and self.container:
+            # The conda environment or venv is the container's.
+            self.container, self.shell = None, replace(shell, activation="")
+
+    def prepare(self, text: str, terminal: bool = False, ports: Sequence[int] = ()) -> list[str]:
+        """Hand the text to the host, and return the arguments that run it."""
+        done = self._call(scripts.store(self.name, text))
+        found = re.search(r"rayherd:file (/.+)", done.stdout)
+        if not found:
+            raise self._error(done.stderr)
+        extra = ["-tt" if terminal else "-T", *forwarding([(port, port) for port in ports])]
+        return self._ssh.command(self.host, self._inside(["bash", found[1]], terminal), extra)
+
+    def run(self, text: str, terminal: bool, ports: Sequence[int] = ()) -> int:
+        """Run the text on our own standard streams."""
+        try:
+            command = self.prepare(text, terminal, ports)
+            # A session of its own lets `clean_up` find the whole of a local command.
+            with subprocess.Popen(
+                command, start_new_session=self.host.local and not terminal
+            ) as ssh:
+                try:
+                    code = ssh.wait()
+                finally:
+                    ssh.terminate()  # Unlike a kill, this lets it restore the terminal.
+        except KeyboardInterrupt:
+            self.clean_up(hang_up=True)
+            raise
+        return code if code >= 0 else 128 - code
+
+    def has_ended(self, code: int) -> bool:
+        """ssh's own failure looks like a command's exit code of 255, so then the host is asked."""
+        return code != SSH_FAILED or self.clean_up(hang_up=False)
+
+    def clean_up(self, hang_up: bool) -> bool:
+        """Tell whether the session was seen gone. Without a terminal, it outlives its ssh."""
+        said = self._call(scripts.clean_up(self.name, hang_up)).stdout
+        return "rayherd:done" in said and "rayherd:running" not in said
+
+    def await_detached(self) -> int:
+        heard, vanished = time.monotonic(), False
+        while time.monotonic() - heard < _SILENCE_S:
+            done = self._call(scripts.outcome(self.name))
+            if found := re.search(r"rayherd:exit (\d+)", done.stdout):
+                return int(found[1])
+            # Twice, as screen returns before it has opened its window.
+            if vanished and "rayherd:vanished" in done.stdout:
+                return SSH_FAILED
+            vanished = "rayherd:vanished" in done.stdout
+            heard = heard if done.returncode else time.monotonic()
+            time.sleep(_POLL_S)
+        raise self._error(f"silent for {_SILENCE_S} s, so the cluster stays up")
+
+    def upload(self, name: str, content: bytes) -> None:
+        """Write a file in the home folder, for which the host needs no rsync."""
+        remote = self._inside(["sh", "-c", 'cd && cat >"./$0"', name])
+        command = self._ssh.command(self.host, remote, ["-T"])
+        done = subprocess.run(command, input=content, capture_output=True)
+        if done.returncode:
+            raise self._error(done.stderr.decode(errors="replace"))
+
+    def _inside(self, words: list[str], terminal: bool = False) -> str:
+        enter = self.container.enter(terminal) if self.container else []
+        return shlex.join(["exec", *enter, *words])
+
+    def _call(self, script: str) -> subprocess.CompletedProcess[str]:
+        if self.container:
+            script = f"printf %s {shlex.quote(script)} | {self._inside(['bash', '-s'])}"
+        return self._ssh.run(self.host, script)
+
+    def _error(self, said: str) -> HostError:
+        cause = " ".join(said.strip().splitlines()[-2:]) or "the login ran no command"
+        return HostError(f"{self.host.name}: {cause.rstrip('.')}. `rayherd doctor` may say why.")
