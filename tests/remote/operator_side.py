@@ -1,8 +1,10 @@
 """What the operator has besides rayherd: a terminal, and a browser of sorts."""
 
 import contextlib
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import pexpect
 
@@ -35,7 +37,9 @@ def exit_code(child):
 
 @contextlib.contextmanager
 def running(lab, verb, *arguments, **options):
-    with lab.spawn(verb, *arguments, **options) as process:
+    # Tests that were started in the background would hand down an ignored SIGINT.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with lab.spawn(verb, *arguments, preexec_fn=heed_interrupts, **options) as process:
         try:
             yield process
         finally:

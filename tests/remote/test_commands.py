@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rack.lab import eventually
+from tests.rack.lab import Lab, eventually
 from tests.remote.operator_side import (
     all_arguments,
     exit_code,
@@ -266,6 +266,25 @@ def test_the_commands_work_with_the_state_lost_and_write_none(lab):
     finally:
         shutil.rmtree(lab.state, ignore_errors=True)
         kept.rename(lab.state)
+
+
+def test_a_watched_cluster_gives_its_addresses_and_nothing_more(lab):
+    watched = Lab(lab.rack, "watched")
+    starts = {"head_start_ray_commands": None, "worker_start_ray_commands": None}
+    watched.edit(provider={"type": "readonly", "address": f"{HEAD}:6379"}, auth=None, **starts)
+
+    assert watched.run("get-head-ip").stdout == f"{HEAD}\n"
+    assert watched.run("get-worker-ips").stdout == f"{WORKER}\n"
+    assert "no way to log in" in watched.run("exec", "true", expect=2).stderr
+    assert "only watched" in watched.run("kill-random-node", "-y", "--hard", expect=2).stderr
+
+
+def test_on_shared_hosts_a_driver_is_told_which_cluster_is_its_own(lab):
+    lab.edit(share_hosts=True)
+    done = lab.run("exec", "echo $RAY_ADDRESS")
+    lab.edit(share_hosts=None)
+
+    assert done.stdout == f"{HEAD}:6379\n"
 
 
 def test_a_hard_kill_gives_a_rented_machine_back_to_its_provider(lab):

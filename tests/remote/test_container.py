@@ -51,6 +51,16 @@ def test_attach_opens_a_shell_in_the_container(lab):
         assert exit_code(child) == 6
 
 
+def test_tmux_runs_in_the_container(lab):
+    lab.run("exec", "--tmux", WHERE)
+
+    with terminal(lab, "attach", "--tmux") as child:
+        child.expect(IMAGE)
+        child.expect("# ")
+        child.sendline("exit")
+        assert exit_code(child) == 0
+
+
 def test_a_submitted_driver_joins_the_cluster(lab):
     script = lab.write("job.py", "import ray; ray.init(); print(len(ray.nodes()), __file__)")
 
@@ -78,7 +88,7 @@ def test_the_doctor_looks_for_ray_in_the_container(lab):
     assert [(f["host"], f["check"]) for f in findings] == [("10.77.0.11", "ray_path")]
 
 
-def test_a_hard_kill_leaves_the_head_to_find_out(lab):
+def test_a_hard_kill_ends_ray_in_the_container(lab):
     assert lab.json("kill-random-node", "-y", "--hard")["ip"] == "10.77.0.11"
 
     assert list(lab.raylets()) == [0]
