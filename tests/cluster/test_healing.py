@@ -156,7 +156,10 @@ def test_a_roll_out_stops_at_the_first_batch_that_fails(lab):
 def test_a_full_disk_is_reported_and_touches_no_host(lab):
     before = lab.raylets()
     lab.edit(worker_setup_commands=None, workers=[])
-    script = 'cp -a "$0" /dev/shm/s$$ && mount -t tmpfs -o size=2m tmpfs "$0" && cp -a /dev/shm/s$$/. "$0" && rm -r /dev/shm/s$$; cat /dev/zero > "$0"/filler; true'
+    script = """
+        cp -a "$0" "$0.copy" && mount -t tmpfs -o size=2m tmpfs "$0" && cp -a "$0.copy/." "$0"
+        ! cat /dev/zero > "$0/filler"
+    """
     subprocess.run(lab.rack.on_controller("sh", "-c", script, lab.state), check=True)
 
     done = lab.up(expect=1)

@@ -78,6 +78,7 @@ class Node:
     touched: bool = False
     #: When we last had Ray started on it; 0 if we never did.
     started_at: float = 0.0
+    joined_at: float = 0.0
     died_at: float = 0.0
     ray_node_id: str = ""
     #: The `Ledger.epoch` of the head that it joined.

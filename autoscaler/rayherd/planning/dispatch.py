@@ -68,7 +68,14 @@ def _assign(board: Board, kind: str, nodes: Iterable[Node]) -> str:
 
 def _launch(board: Board) -> None:
     tokens: dict[str, str] = {}
+    head = board.head()
+    # Where machines are not chosen by name, a worker could take the last one from the head.
+    head_first = board.traits.manages_head and not board.seen.pool and not (head and head.instance)
     for node in board.each(Phase.QUEUED):
+        if head_first and not node.is_head:
+            if head is None or board.overdue(node):
+                board.move(node, Phase.TERMINATED, "there is no head for it to join")
+            continue
         if node.node_type not in tokens:
             # Tokens are compared across clusters, which may launch in the same millisecond.
             tokens[node.node_type] = board.new_id(digest(board.spec.name)[:8])

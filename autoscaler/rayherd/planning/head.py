@@ -105,7 +105,7 @@ def _queue(board: Board) -> None:
 
 
 def is_unexamined(head: Node, record: HostRecord | None, in_pool: bool, now: float) -> bool:
-    """A pool host may run our head already, with the state lost, so it is seen before it is used."""
+    """With the state lost, a pool host may run our head already, so it is looked at first."""
     seen = record and record.facts and not record.failure and now - record.looked_at < _FRESH_S
     return in_pool and head.phase is Phase.ALLOCATED and not head.touched and not seen
 

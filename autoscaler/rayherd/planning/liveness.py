@@ -63,6 +63,7 @@ def _follow(board: Board, node: Node, alive: RayNode | None) -> None:
 
 def _run(board: Board, node: Node, alive: RayNode, reason: str) -> None:
     fields = {"ray_node_id": alive.node_id, "epoch": board.standing.epoch, "died_at": 0.0}
+    fields["joined_at"] = board.now if node.phase is Phase.JOINING else 0.0
     board.move(node, Phase.RUNNING, reason, fate=Fate.NONE, touched=True, **fields)
     own = {
         name: amount

@@ -15,6 +15,9 @@ from rayherd.planning.lifecycle import SERVING
 from rayherd.planning.scheduler import schedule
 from rayherd.planning.supplies import Stock, declared
 
+#: Work that a new node has taken is still reported as pending for up to this long. Until then
+#: the node counts as empty, or that work would launch a second one.
+DEMAND_LAG_S = 3.0
 _MEASURED = frozenset({"CPU", "GPU", "memory", "object_store_memory"})
 
 
@@ -83,11 +86,13 @@ def _capacity(board: Board, stock: Stock, node: Node) -> Capacity:
         )
         idle = spare and alive.status is RayStatus.IDLE and node.phase is Phase.RUNNING
         node_type = board.spec.node_types.get(node.node_type)
+        fresh = board.now - node.joined_at < DEMAND_LAG_S
+        available = alive.total if fresh else alive.available
         return Capacity(
             node.id,
             node.node_type,
             alive.total,
-            {} if alive.status is RayStatus.DRAINING else alive.available,
+            {} if alive.status is RayStatus.DRAINING else available,
             alive.labels or (node_type.labels if node_type else {}),
             alive.gangs,
             idle_s=alive.idle_s if idle else None,

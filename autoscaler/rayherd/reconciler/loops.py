@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from rayherd.edges.places import Locked
 from rayherd.model.events import Notice, Severity
-from rayherd.model.ledger import Phase
+from rayherd.model.ledger import Phase, Scope
 from rayherd.model.passes import Drain, Launch, Plan, Policy, Release
 from rayherd.reconciler.cluster import Cluster, Pass
 
@@ -61,7 +61,11 @@ def converge(
 
 
 def _superseded(plan: Plan, policy: Policy) -> Notice | None:
-    if policy.attended and plan.ledger.standing.intent.since > policy.since:
+    intent = plan.ledger.standing.intent
+    same = intent.scope is policy.scope and (
+        intent.overrides == policy.overrides or intent.scope is not Scope.FULL
+    )
+    if policy.attended and intent.since > policy.since and not same:
         return Notice(Severity.ERROR, "superseded", "A later `up` or `down` has taken over.")
     return None
 

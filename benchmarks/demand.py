@@ -1,0 +1,84 @@
+"""From submitting a task that no node can run to its result: `rayherd run`, by hand, and Ray."""
+
+import argparse
+import contextlib
+import io
+import subprocess
+import time
+
+from benchmarks.harness import by_hand, give_token, median, show
+from benchmarks.launch import RAYS_BEST, ray_up
+from tests.rack.lab import HEAD_START, WORKER_START, Lab
+from tests.rack.rack import Rack
+
+_DRIVER = """
+import sys, time, ray
+ray.init(address="auto", logging_level="ERROR", log_to_driver=False)
+task = ray.remote(num_cpus=1)(lambda: None)
+print("ready")
+sys.stdin.readline()
+began = time.time()
+ray.get(task.remote(), timeout=120)
+print(time.time() - began)
+"""
+HEAD = HEAD_START.replace("--num-cpus=1", "--num-cpus=0")
+SETTLE_S = 4
+
+
+def submit(lab, meanwhile=lambda: None):
+    driver = lab.spawn_python(0, _DRIVER)
+    driver.stdout.readline()
+    time.sleep(SETTLE_S)
+    driver.stdin.write("\n")
+    driver.stdin.flush()
+    meanwhile()
+    lines = driver.communicate()[0].split()
+    return float(lines[-1]) if driver.returncode == 0 else None
+
+
+def with_rayherd(lab):
+    lab.edit(min_workers=0, head_start_ray_commands=["ray stop", HEAD])
+    with contextlib.redirect_stdout(io.StringIO()):
+        lab.up()
+    loop = lab.spawn("run", stdout=subprocess.DEVNULL)
+    try:
+        return submit(lab)
+    finally:
+        loop.terminate()
+        loop.wait()
+
+
+def with_ssh(lab):
+    """`ray start` alone, begun at the very moment when the task is submitted."""
+    give_token(lab)
+    by_hand(lab, 0, [f"{HEAD} --no-monitor"])
+    return submit(lab, lambda: by_hand(lab, 1, [WORKER_START]))
+
+
+def with_ray(lab):
+    head = f"{RAYS_BEST} {HEAD} --autoscaling-config=~/ray_bootstrap_config.yaml"
+    lab.edit(
+        min_workers=0, head_start_ray_commands=["ray stop", head], upscaling_speed=99, timeouts=None
+    )
+    give_token(lab, hosts=False)
+    ray_up(lab)
+    return submit(lab)
+
+
+WAYS = {"rayherd": with_rayherd, "by_hand": with_ssh, "ray": with_ray}
+
+
+def measure(rounds=5, ways=tuple(WAYS)):
+    times = {way: [] for way in ways}
+    for _ in range(rounds):
+        for way in ways:
+            with Rack(2) as rack:
+                times[way].append(WAYS[way](Lab(rack)))
+    return [show({"rounds": rounds} | {way: median(values) for way, values in times.items()})]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
+    measure(**vars(parser.parse_args()))

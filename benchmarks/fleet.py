@@ -1,0 +1,178 @@
+"""Setting up many real SSH hosts: `rayherd up`, the floor by hand, and a plain Ansible playbook.
+
+Each host gets a mount of 20 files, three setup commands and a start command. Memory allows no
+real Ray at these sizes, so the start command only greets a stand-in GCS.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from benchmarks.harness import by_hand, median, show, side_by_side, ssh_arguments, timed
+from tests.rack.lab import RAYHERD, Lab
+from tests.rack.rack import CONTROLLER_ADDRESS, USER, Rack
+
+SETUP = ["mkdir -p work", "cp app/0.txt work/", "echo done > work/log"]
+START = "echo ${RAY_CLOUD_INSTANCE_ID:-x} ${RAY_NODE_TYPE_NAME:-x} > /dev/udp/10.77.0.10/6379"
+FORKS = 64
+
+
+def with_rayherd(lab):
+    lab.edit(
+        file_mounts={"~/app": "app"},
+        setup_commands=SETUP,
+        head_start_ray_commands=[START],
+        worker_start_ray_commands=[START],
+        timeouts=None,
+    )
+    with contextlib.redirect_stdout(io.StringIO()):
+        lab.up(timeout=900)
+
+
+def with_ssh(lab):
+    def set_up(index):
+        target = f"{lab.rack.address(index)}:app/"
+        copy = ["rsync", "-a", "-e", shlex.join(ssh_arguments(lab)), f"{lab.folder}/app/", target]
+        subprocess.run(lab.rack.on_controller(*copy), env=lab.environment(), check=True)
+        by_hand(lab, index, [*SETUP, START])
+
+    side_by_side(set_up, range(lab.rack.size))
+
+
+def with_ansible(lab):
+    """Given every ordinary advantage: pipelining, no facts, and as many forks as rayherd has."""
+    tasks = [{"copy": {"src": "app/", "dest": "~/app/"}}]
+    tasks += [{"shell": {"cmd": command, "executable": "/bin/bash"}} for command in (*SETUP, START)]
+    variables = {"ansible_user": USER, "ansible_python_interpreter": "/usr/bin/python3"}
+    play = {"hosts": "all", "gather_facts": False, "vars": variables, "tasks": tasks}
+    lab.write("plain.yml", json.dumps([play]))
+    hosts = ",".join(map(lab.rack.address, range(lab.rack.size)))
+    command = [
+        RAYHERD.with_name("ansible-playbook"),
+        "-i",
+        hosts,
+        f"--forks={FORKS}",
+        "--timeout=60",
+    ]
+    command += [f"--private-key={lab.rack.key}", "plain.yml"]
+    settings = {"ANSIBLE_PIPELINING": "1", "ANSIBLE_HOST_KEY_CHECKING": "0", "LC_ALL": "C.UTF-8"}
+    subprocess.run(
+        lab.rack.on_controller(*command, cwd=lab.folder),
+        env=lab.environment(**settings),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+    )
+
+
+WAYS = {"rayherd": with_rayherd, "floor": with_ssh, "ansible": with_ansible}
+
+
+def delay(rack, round_trip_ms):
+    """Put a slow link between the controller and the hosts' switch. Needs vde's wirefilter."""
+    steps = ["tuntap add near mode tap", "tuntap add far mode tap", "link set far master br0 up"]
+    steps += [
+        "addr flush dev br0",
+        f"addr add {CONTROLLER_ADDRESS}/24 dev near",
+        "link set near up",
+    ]
+    subprocess.run(
+        ["ip", "-n", rack.namespace("c"), "-batch", "-"],
+        input="\n".join(steps),
+        text=True,
+        check=True,
+    )
+    script = f"""
+        sysctl -qw net.ipv4.conf.all.arp_ignore=1
+        vde_switch --daemon --hub --tap near --sock {rack.folder}/switch
+        setsid -f sh -c 'sleep infinity | wirefilter -v {rack.folder}/switch:tap://far -d {round_trip_ms / 2}'
+        until ping -c1 -W1 {rack.address(0)}; do :; done
+    """
+    subprocess.run(
+        rack.on_controller("sh", "-c", script),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        check=True,
+        timeout=30,
+    )
+
+
+class PeakMemory:
+    """The most that all processes on the controller held at once, by proportional set size."""
+
+    def __init__(self, rack):
+        self._namespace = Path("/run/netns", rack.namespace("c")).stat().st_ino
+        self._done, self.megabytes = threading.Event(), 0
+        threading.Thread(target=self._sample, daemon=True).start()
+
+    def _sample(self):
+        while not self._done.wait(2.5):
+            total = 0
+            for process in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError, IndexError):
+                    if (process / "ns/net").stat().st_ino == self._namespace:
+                        total += int(
+                            (process / "smaps_rollup").read_text().split("Pss:")[1].split()[0]
+                        )
+            self.megabytes = max(self.megabytes, total // 1024)
+
+    def stop(self):
+        self._done.set()
+        return self.megabytes
+
+
+def one_run(way, hosts, delay_ms):
+    with Rack(hosts) as rack:
+        lab = Lab(rack)
+        for number in range(20):
+            lab.write(f"app/{number}.txt", os.urandom(1000).hex())
+        if delay_ms:
+            delay(rack, delay_ms)
+        stand_in = [
+            "nsenter",
+            f"--net=/run/netns/{rack.namespace(0)}",
+            sys.executable,
+            "-m",
+            "benchmarks.stand_in_gcs",
+        ]
+        with subprocess.Popen(stand_in, stdout=subprocess.PIPE) as gcs:
+            try:
+                gcs.stdout.readline()
+                time.sleep(0.5)
+                memory = PeakMemory(rack)
+                seconds = timed(lambda: WAYS[way](lab))
+            finally:
+                gcs.kill()
+        assert all(lab.read(index, "work/log") == "done\n" for index in range(hosts))
+        return seconds, memory.stop()
+
+
+def measure(rounds=1, sizes=(16, 64, 200), delays=(0, 50), ways=tuple(WAYS)):
+    rows = []
+    for delay_ms in delays:
+        for hosts in sizes:
+            row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": rounds}
+            for way in ways:
+                runs = [one_run(way, hosts, delay_ms) for _ in range(rounds)]
+                row[way] = median([seconds for seconds, _ in runs])
+                row[f"{way}_mb"] = max(megabytes for _, megabytes in runs)
+            rows.append(show(row))
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--sizes", type=int, nargs="+", default=(16, 64, 200))
+    parser.add_argument("--delays", type=int, nargs="+", default=(0, 50))
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
+    measure(**vars(parser.parse_args()))

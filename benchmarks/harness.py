@@ -1,0 +1,92 @@
+"""What the benchmarks on real hosts share."""
+
+import json
+import shlex
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.rack.rack import USER
+
+# It stays connected, so that watching costs every contender the same and next to nothing.
+_WATCH = """
+import json, os, sys, time
+from rayherd.edges.gcs import Gcs
+from rayherd.edges.gcs_errors import GcsError
+token = open(os.path.expanduser("~/.ray/auth_token")).read().strip()
+print("ready", flush=True)
+gcs, alive = None, 0
+while alive < int(sys.argv[1]):
+    time.sleep(0.05)
+    try:
+        gcs = gcs or Gcs("10.77.0.10:6379", token)
+        alive = sum(node.status != "dead" for node in gcs.state().nodes)
+    except GcsError:
+        gcs = None
+print(time.time(), flush=True)
+"""
+TOKEN = "be" * 32
+
+
+def give_token(lab, hosts=True):
+    homes = [lab.rack.home, *(lab.rack.host_home(i) for i in range(lab.rack.size) if hosts)]
+    for home in homes:
+        (home / ".ray").mkdir(exist_ok=True)
+        (home / ".ray" / "auth_token").write_text(TOKEN)
+
+
+def watch_for_nodes(lab, python, count):
+    """Returns a function that waits for `count` live nodes and gives the time when they were."""
+    watcher = subprocess.Popen(
+        lab.rack.on_controller(python, "-c", _WATCH, count),
+        env=lab.environment(),
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    watcher.stdout.readline()
+
+    def wait(timeout=300):
+        try:
+            return float(watcher.communicate(timeout=timeout)[0])
+        except subprocess.TimeoutExpired:
+            watcher.kill()
+            return None
+
+    return wait
+
+
+def ssh_arguments(lab):
+    options = ["StrictHostKeyChecking=accept-new", "ControlMaster=auto", "ControlPersist=60"]
+    options += [f"ControlPath={lab.rack.folder}/%h", "LogLevel=ERROR"]
+    return ["ssh", "-i", str(lab.rack.key), "-l", USER, *(f"-o{option}" for option in options)]
+
+
+def by_hand(lab, index, commands):
+    """Run commands on a host as a person would: one ssh, one login shell."""
+    script = f"export RAY_HEAD_IP={lab.rack.address(0)}; " + " && ".join(commands)
+    remote = f"bash --login -i -c {shlex.quote(script)} </dev/null >/dev/null 2>&1"
+    command = lab.rack.on_controller(*ssh_arguments(lab), lab.rack.address(index), remote)
+    subprocess.run(command, env=lab.environment(), check=True, stdin=subprocess.DEVNULL)
+
+
+def side_by_side(function, items):
+    items = list(items)
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(function, items))
+
+
+def timed(function):
+    began = time.time()
+    function()
+    return time.time() - began
+
+
+def median(values):
+    """None if any run did not finish."""
+    return None if None in values else round(statistics.median(values), 2)
+
+
+def show(row):
+    print(json.dumps(row), flush=True)
+    return row

@@ -1,0 +1,134 @@
+"""One whole `rayherd reconcile`, start-up included, on large simulated clusters and large mounts.
+
+The cluster file, the state and the gRPC calls are real; a stand-in GCS lists the nodes, all busy,
+and 100,000 pending requests in 50 shapes.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+from benchmarks.harness import give_token, median, show
+from benchmarks.launch import idle_reconcile
+from benchmarks.stand_in_gcs import SESSION
+from rayherd.edges.gcs_messages import message
+from rayherd.model.ledger import Intent, Ledger, Node, Phase, Scope, Standing
+from rayherd.model.machines import LaunchRequest
+from rayherd.reconciler.cluster import Cluster
+from tests.rack.lab import Lab
+from tests.rack.rack import CONTROLLER_ADDRESS, Rack
+
+BUSY = 1
+
+
+def pretend_to_be_up(lab, size):
+    """Write the state of a running cluster, and return what its GCS would answer."""
+    # No such addresses exist on the rack, and a pass that changes nothing contacts none.
+    workers = [str(ip_address("10.78.0.1") + number) for number in range(size - 1)]
+    lab.config["provider"] = {"type": "local", "head_ip": CONTROLLER_ADDRESS, "worker_ips": workers}
+    lab.edit()
+    os.environ["XDG_STATE_HOME"] = str(lab.state_home)
+    draw, now, reply = random.Random(0), time.time(), message("StateReply")()
+    with Cluster(lab.file) as cluster:
+        provider, nodes = cluster.plugins.provider, {}
+        for name in list(cluster.spec.node_types)[:size]:
+            stamp = cluster.plugins.installer.fingerprints(name)
+            for instance in provider.launch(LaunchRequest(name, name, size)):
+                node_id = draw.randbytes(28)
+                fields = {
+                    "listed": True,
+                    "touched": True,
+                    "ray_node_id": node_id.hex(),
+                    "stamp": stamp,
+                }
+                nodes[instance.id] = Node(
+                    instance.id,
+                    name,
+                    instance.is_head,
+                    Phase.RUNNING,
+                    now,
+                    "",
+                    instance=instance,
+                    **fields,
+                )
+                total = {
+                    "CPU": 64,
+                    "memory": draw.uniform(2e11, 2.1e11),
+                    "object_store_memory": 8e10,
+                }
+                total[f"node:{instance.name}"] = 1
+                total |= {"node:__internal_head__": 1} if instance.is_head else {}
+                reply.state.nodes.add(
+                    node_id=node_id,
+                    instance_id=instance.id,
+                    node_type=name,
+                    address=instance.name,
+                    status=BUSY,
+                    total=total,
+                    available=total | {"CPU": draw.randrange(8)},
+                    labels={"ray.io/node-id": node_id.hex(), "ray.io/node-group": name},
+                )
+        standing = Standing(Intent(Scope.FULL, now), str(lab.file), SESSION)
+        cluster.store.commit(Ledger(), Ledger(standing, nodes))
+    reply.state.session = SESSION
+    for shape in range(50 if size > 1 else 0):
+        resources = {"CPU": 1 + shape % 10, "memory": (1 + shape // 10) * 1e9}
+        reply.state.requests.add(request={"resources": resources}, count=2000)
+    return reply.SerializeToString()
+
+
+def one_case(name, size, rounds, prepare=lambda lab: None):
+    with Rack(0) as rack:
+        lab = Lab(rack)
+        give_token(lab)
+        prepare(lab)
+        (rack.folder / "state").write_bytes(pretend_to_be_up(lab, size))
+        stand_in = rack.on_controller(
+            sys.executable, "-m", "benchmarks.stand_in_gcs", rack.folder / "state", cwd=Path.cwd()
+        )
+        with subprocess.Popen(stand_in, stdout=subprocess.PIPE) as gcs:
+            try:
+                gcs.stdout.readline()
+                runs = [idle_reconcile(lab) for _ in range(1 + rounds)][1:]
+            finally:
+                gcs.kill()
+    seconds, megabytes = zip(*runs, strict=True)
+    return show(
+        {"case": name, "nodes": size, "seconds": median(seconds), "mb": round(max(megabytes))}
+    )
+
+
+def many_files(lab):
+    for number in range(10_000):
+        lab.write(f"app/{number % 100}/{number}.txt", str(number))
+    mount(lab)
+
+
+def one_large_file(lab):
+    with lab.write("app/large", "").open("wb") as file:
+        file.truncate(2 * 2**30)
+    mount(lab)
+
+
+def mount(lab):
+    time.sleep(0.2)
+    lab.edit(file_mounts={"~/app": "app"})
+
+
+def measure(rounds=5, sizes=(1000, 2500, 5000, 10_000)):
+    rows = [one_case("nodes", size, rounds) for size in sizes]
+    rows.append(one_case("a mount of 10,000 files", 1, rounds, many_files))
+    rows.append(one_case("a mount of 2 GB", 1, rounds, one_large_file))
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--sizes", type=int, nargs="+", default=(1000, 2500, 5000, 10_000))
+    measure(**vars(parser.parse_args()))
