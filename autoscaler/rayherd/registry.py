@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
-import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -15,12 +14,13 @@ from typing import Any, TypeVar
 import pluggy
 
 from rayherd.api import API_VERSION, Installer, Provider, did_you_mean, file_name, hooks
+from rayherd.api.plugin import Plugin
 from rayherd.deadline import call_within
 
 ENTRY_POINT_GROUP = "rayherd"
 IMPORT_TIMEOUT_S = 20.0
 
-P = TypeVar("P", bound=Provider | Installer)
+P = TypeVar("P", bound=Plugin)
 
 
 class PluginError(Exception):
@@ -113,18 +113,17 @@ class Registry:
         return classes
 
 
-def check_usable(plugin: type[Provider | Installer]) -> None:
+def check_usable(plugin: type[Plugin]) -> None:
     if plugin.api_version != API_VERSION:
         raise PluginError(
             f"plugin {plugin.type} is written for API version {plugin.api_version}, "
             f"and this rayherd has version {API_VERSION}. Upgrade the older one."
         )
-    if inspect.isabstract(plugin):
-        missing = ", ".join(sorted(plugin.__abstractmethods__))
+    if missing := ", ".join(sorted(getattr(plugin, "__abstractmethods__", ()))):
         raise PluginError(f"plugin {plugin.type}: {plugin.__name__} lacks {missing}.")
 
 
-def _accepts(plugin: type[Provider | Installer], section: Mapping[str, Any]) -> bool:
+def _accepts(plugin: type[Plugin], section: Mapping[str, Any]) -> bool:
     try:
         return call_within(IMPORT_TIMEOUT_S, partial(plugin.accepts, section))
     except Exception as error:

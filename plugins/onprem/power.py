@@ -95,7 +95,7 @@ class Power:
         self._ssh = Ssh(context.spec)
 
     def is_off(self, name: str) -> bool:
-        return self._state(name) == _OFF
+        return bool(self._state(name) == _OFF)
 
     def is_being_switched_off(self, name: str) -> bool:
         return isinstance(self._state(name), int)

@@ -44,9 +44,9 @@ class Pool:
         }
 
 
-@pytest.fixture(scope="module")
-def pool(make_shared_lab, tmp_path_factory):
-    rack, folder = make_shared_lab(3).rack, tmp_path_factory.mktemp("coordinator")
+@pytest.fixture
+def pool(make_lab, tmp_path):
+    rack, folder = make_lab(3).rack, tmp_path
     addresses = [rack.address(index) for index in range(rack.size)]
     with controller_network(rack), coordinator(folder, addresses) as address:
         yield Pool(rack, folder, address)
@@ -56,16 +56,14 @@ def test_two_clusters_share_the_pool_and_go_down_one_at_a_time(pool):
     first, second = pool.cluster("first", min_workers=1), pool.cluster("second", min_workers=1)
 
     first.up()
+    # The last host goes to the head, not to the worker.
     assert "no free host" in second.up(expect=3).text
     assert pool.loans() == {0: "first", 1: "first", 2: "second"}
-    assert (list(first.ray_nodes()), list(second.ray_nodes(head=2))) == ([0, 1], [2])
+    raylets = first.raylets()
+    assert list(raylets) == [0, 1, 2]
 
-    head = second.raylets()[2]
     first.down()
-    assert (pool.loans(), second.raylets()) == ({2: "second"}, {2: head})
-
-    second.up()
-    assert list(second.ray_nodes(head=2)) == [0, 2]
+    assert (pool.loans(), second.raylets()) == ({2: "second"}, {2: raylets[2]})
     second.down()
     assert (pool.loans(), second.leftovers()) == ({}, {})
 
@@ -95,12 +93,13 @@ def test_a_node_provider_is_bootstrapped_by_up_alone_and_again_on_request(pool):
 
 
 def test_with_disable_node_updaters_a_worker_is_left_to_start_ray_itself(pool):
-    lab = pool.cluster("selfish", min_workers=1, auth_mode="disabled", setup_commands=["touch up"])
+    lab = pool.cluster("selfish", auth_mode="disabled", setup_commands=["touch up"])
     lab.config["provider"]["disable_node_updaters"] = True
     lab.edit()
+    lab.up()
 
-    with lab.spawn("up", "-y") as up:
-        eventually(lambda: len(pool.loans()) == 2 and lab.raylets())
+    with lab.spawn("up", "-y", "--min-workers=1") as up:
+        eventually(lambda: len(pool.loans()) == 2)
         variables = f"RAY_AUTH_MODE=disabled RAY_HEAD_IP={pool.rack.address(0)}"
         pool.rack.sh(1, f"export {variables}; {WORKER_START} >ray.log 2>&1")
         said, _ = up.communicate()

@@ -30,8 +30,8 @@ def powered(lab):
     return [host for host in range(lab.rack.size) if lab.rack.is_on(host)]
 
 
-def free(lab):
-    return [spare["host"] for spare in lab.json("status")["spare_hosts"]]
+def spares(lab):
+    return {spare["host"]: spare for spare in lab.json("status")["spare_hosts"]}
 
 
 def test_up_switches_on_only_what_it_needs(lab):
@@ -47,11 +47,11 @@ def test_demand_switches_on_a_host_whose_bmc_works_and_idleness_switches_it_off(
         with demand(lab, "work") as placed:
             assert placed() == 2
             assert powered(lab) == [0, 2]
-        eventually(lambda: powered(lab) == [0] and "node2" in free(lab))
+        eventually(lambda: powered(lab) == [0] and "node2" in spares(lab))
 
     assert lab.bmc.asked == [("on", 0), ("on", 1), ("on", 2), ("soft", 2)]
-    spare = lab.json("status")["spare_hosts"][0]
-    assert (spare["host"], spare["state"]) == ("node1", "backed_off")
+    spare = spares(lab)["node1"]
+    assert spare["state"] == "backed_off"
     assert "power_on failed for node1" in spare["reason"]
     assert "Unable to establish" in spare["reason"]
 
@@ -62,7 +62,7 @@ def test_a_host_that_is_on_is_chosen_before_those_that_are_off(lab):
     lab.bmc.asked.clear()
     lab.up()
     # `up` starts a look at the spare hosts, and does not wait for it.
-    eventually(lambda: lab.json("reconcile")["spare_hosts"][-1]["measured"])
+    eventually(lambda: lab.run("reconcile") and spares(lab)["node3"]["measured"])
 
     lab.up("--min-workers=1")
 

@@ -199,7 +199,7 @@ def test_nodes_that_appear_later_are_reached_with_the_bootstraps_key(provider, c
 
 def test_a_bootstrap_that_refuses_the_file_is_misconfigured(provider):
     with pytest.raises(Misconfigured, match="no such zone"):
-        provider(section={"zone": "nowhere"}).offers()
+        provider(section={"zone": "nowhere"}, context={"starting": True}).offers()
 
 
 @pytest.mark.parametrize("name", ["Plain", "Forgetful"])
@@ -319,10 +319,10 @@ def test_a_class_that_cannot_be_loaded_says_what_to_do(tmp_path, monkeypatch, se
 def built_in(tmp_path, monkeypatch):
     """A built-in type's adapter, with `stand_in` where Ray's class would need a cloud."""
 
-    def make(section, stand_in, read_only=False, **keys):
+    def make(section, stand_in, read_only=False, starting=False, **keys):
         made = load_provider(cluster_file(tmp_path, section, **keys))
         monkeypatch.setattr(type(made), "import_class", lambda self: stand_in)
-        return type(made)(replace(made.context, read_only=read_only))
+        return type(made)(replace(made.context, read_only=read_only, starting=starting))
 
     return make
 
@@ -339,14 +339,15 @@ def test_azure_waits_for_its_background_deletions(built_in):
         built_in(AZURE, Background).terminate(["vm-1"])
 
 
-def test_azure_is_empty_to_a_plan_made_before_its_resource_group(built_in):
+def test_azure_is_empty_until_its_resource_group_is_made(built_in):
     class NoGroup(clouds.Plain):
         def non_terminated_nodes(self, tag_filters):
             raise RuntimeError("(ResourceGroupNotFound) no g")
 
     assert built_in(AZURE, NoGroup, read_only=True).instances() == []
+    assert built_in(AZURE, NoGroup).instances() == []
     with pytest.raises(Unavailable):
-        built_in(AZURE, NoGroup).instances()
+        built_in(AZURE, NoGroup, starting=True).instances()
 
 
 def test_gcp_lists_tpus_without_a_bootstrap(built_in):
