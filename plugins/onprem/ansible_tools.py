@@ -10,6 +10,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,9 +97,14 @@ class AnsibleTools:
         elif parser == "yaml" and self._sources.dynamic:
             parser = "auto"
         meant = next((part for part in reversed(parts) if f"'{parser}' plugin" in part), parts[-1])
-        cause = re.sub(r"^Failed to parse inventory with '\w+' plugin: ", "", meant.split("\n")[0])
+        cause = re.sub(
+            r"Failed to parse inventory(?: with '\w+' plugin)?: ", "", meant.split("\n")[0]
+        )
         message = f"Ansible cannot read this inventory: {cause}"
-        return self._problem(meant, Severity.ERROR, message, file)
+        problem = self._problem(meant, Severity.ERROR, message, file)
+        if problem.line is None and file in self._sources.host_files:
+            return replace(problem, line=_line_quoted_in(cause, read_text(Path(file))))
+        return problem
 
     def _problem(self, said: str, severity: Severity, message: str = "", file: str = "") -> Problem:
         known = {*self._sources.host_files, *self._sources.vars_files}
@@ -118,6 +124,16 @@ class AnsibleTools:
                 line = text.count("\n", 0, found.start()) + 1
                 return Problem(Severity.ERROR, file, line, "", message)
         return self._problem("", Severity.ERROR, message)
+
+
+def _line_quoted_in(cause: str, text: str) -> int | None:
+    """Ansible's INI parser gives no line, but quotes the words that it stumbled on."""
+    for pattern in (r"got: (.+)", r"'(.+)'", r"'(.+?)'", r"(\[\S+\])"):
+        if quoted := re.search(pattern, cause):
+            words = rf"(?m)^(?![ \t]*[#;]).*?(?<!\S){re.escape(quoted[1])}(?!\S)"
+            if found := re.search(words, text):
+                return text.count("\n", 0, found.start()) + 1
+    return None
 
 
 def _complaints(said: str, kind: str = "WARNING|ERROR") -> list[str]:

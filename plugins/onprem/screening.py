@@ -17,6 +17,7 @@ MAX_HOSTS = 20_000
 _YAML_SUFFIXES = (".yml", ".yaml")
 _RANGE = re.compile(r"\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::(\d+))?\]")
 _SECTION = re.compile(r"\[[^:\]\s]+(?::(\w+))?\]\s*(?:#.*)?")
+_PASTED = re.compile(r"(?m)^[ \t]*(?:[\w.-]+:)?\xa0|^```")
 _PORT = re.compile(r"([^:]+):(\d+)")
 
 
@@ -36,7 +37,7 @@ def screen(sources: Sources) -> list[Problem]:
 
 def _check(path: Path, tally: _Tally | None) -> None:
     """With no `tally`, the file holds variables."""
-    if tally is None and path.suffix in (".md", ".txt", ".swp", ".bak", ".orig", ".png"):
+    if tally is None and not _is_read_as_variables(path):
         return
     text = read_text(path)
     with path.open("rb") as file:
@@ -54,7 +55,7 @@ def _check(path: Path, tally: _Tally | None) -> None:
         raise BadFile("is a script, but not executable. Run chmod +x on it.", 1)
     if tally and path.suffix not in _YAML_SUFFIXES and path.suffix.lower() in _YAML_SUFFIXES:
         raise BadFile(f"must end in {path.suffix.lower()}, in lower case, for Ansible to read it.")
-    if found := re.search(r"(?m)^[ \t]*\xa0|^[^#;\n\"' ]*:\xa0|^ +[\w.-]+:\xa0|^```", text):
+    if tally and (found := _PASTED.search(text)):
         what = "a Markdown fence" if found[0] == "```" else "a no-break space, not a plain one"
         raise BadFile(f"holds {what}.", text.count("\n", 0, found.start()) + 1)
     is_ini = path.suffix == ".ini" or (
@@ -68,6 +69,12 @@ def _check(path: Path, tally: _Tally | None) -> None:
         tally.count_ini(text)
     else:
         _check_yaml(path, text, tally)
+
+
+def _is_read_as_variables(path: Path) -> bool:
+    # A file named after its host may seem to have any suffix, as node.example does.
+    is_named_for_a_host = path.parent.name == "host_vars" and path.suffix not in (".md", ".txt")
+    return is_named_for_a_host or path.suffix in ("", ".json", *_YAML_SUFFIXES)
 
 
 def _check_yaml(path: Path, text: str, tally: _Tally | None) -> None:
@@ -108,7 +115,13 @@ class _Tally:
         if pattern in self._patterns:
             return
         self._patterns.add(pattern)
-        self.total += math.prod(map(_span, _RANGE.findall(pattern)[:100]))
+        ranges = _RANGE.findall(pattern)[:100]
+        for first, last, step in ranges:
+            if _span((first, last, step)) < 1:
+                raise BadFile(f"the range [{first}:{last}] runs backwards, so it is empty.", line)
+            if first.startswith("0") and len(first) not in (1, len(last)):
+                raise BadFile(f"the ends of the range [{first}:{last}] need equal lengths.", line)
+        self.total += math.prod(map(_span, ranges))
         if self.total > MAX_HOSTS:
             raise BadFile(f"lists more than the limit of {MAX_HOSTS:,} hosts.", line)
         parts = _PORT.fullmatch(pattern)
@@ -148,5 +161,6 @@ class _HostKeys:
 
 
 def _span(bounds: tuple[str, str, str]) -> int:
-    first, last, step = (ord(b) if b.isalpha() else int(b[:18] or 0) for b in bounds)
-    return max(1, (last - first) // (step or 1) + 1)
+    # To Ansible the alphabet runs from a to z, and then from A to Z.
+    first, last, step = (ord(b.swapcase()) if b.isalpha() else int(b[:18] or 0) for b in bounds)
+    return (last - first) // (step or 1) + 1

@@ -77,6 +77,7 @@ def test_a_folder_is_read_with_its_variables_and_ansible_cfg_fills_the_gaps():
     write("inv/1.yml", YAML.encode("utf-8-sig"))
     write("inv/2.ini", "[ray_workers]\nb\n")
     write("inv/README.md", "notes")
+    write("inv/group_vars/ray_workers/certificate.der", b"\xff\0")
     write("inv/group_vars/ray_workers/main.yml", "ansible_port: 1\nansible_port: 2200\n")
     write("inv/host_vars/b.yml", "ansible_user: bee\nray_labels: {fast: true}\n")
     write("ansible.cfg", "[defaults]\nremote_user = cfg\n[ssh_connection]\nssh_args = -J gate\n")
@@ -189,6 +190,8 @@ def test_a_broken_inventory_is_an_error_and_never_a_shorter_list(name, text, sta
     ("name", "text", "line", "cause"),
     [
         ("2.ini", INI + "[gp", 5, "half written"),
+        ("2.ini", INI + "n[5:1]", 5, "backwards"),
+        ("2.ini", INI + "n[01:100]", 5, "equal lengths"),
         ("2.ini", "", 1, "half written"),
         ("2.ini", INI + "\0\0\0", 5, "half written"),
         ("2.ini", INI.encode("utf-8-sig"), 1, "byte-order mark"),

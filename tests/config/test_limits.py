@@ -12,9 +12,9 @@ TOO_MUCH_YAML = {
     "size": ("#" * 5 * 2**20, "limit of 4 MiB"),
     "nesting": ("a: " + "[" * 10**6, "limit of 50 levels"),
     "nested-aliases": (STAIRS, "limit of 50 levels"),
-    "aliases": (LAUGHS, "limit of 200,000 values"),
-    "long-aliases": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 1000}]", "limit of 200,000 values"),
-    "values": (f"a: [{'1,' * 10**6}]", "limit of 200,000 values"),
+    "aliases": (LAUGHS, "0,000 values"),
+    "long-aliases": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 1000}]", "0,000 values"),
+    "values": (f"a: [{'1,' * 10**6}]", "0,000 values"),
     "cycle": ("a: &a [*a]", "contains itself"),
 }
 TOO_MANY_HOSTS = {

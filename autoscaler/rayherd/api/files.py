@@ -57,7 +57,9 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def check_yaml_limits(text: str, watch: Callable[[yaml.Event], None] | None = None) -> None:
+def check_yaml_limits(
+    text: str, watch: Callable[[yaml.Event], None] | None = None, most: int = MAX_VALUES
+) -> None:
     """Refuse YAML that nests or expands too far, before anything is built from it."""
     total = deepest = 0
     # Of each open collection: its anchor, and `total` and `deepest` as they were before it.
@@ -86,8 +88,8 @@ def check_yaml_limits(text: str, watch: Callable[[yaml.Event], None] | None = No
             deepest = max(deepest, deepest_before)
         if deepest > MAX_NESTING:
             raise BadFile(_TOO_DEEP, _line(event))
-        if total > MAX_VALUES:
-            raise BadFile(f"expands to more than the limit of {MAX_VALUES:,} values.", _line(event))
+        if total > most:
+            raise BadFile(f"expands to more than the limit of {most:,} values.", _line(event))
         if watch:
             watch(event)
 

@@ -16,6 +16,7 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {f"{_TAG}{name}" for name in ("str", "timestamp", "value", "merge")}
 _TYPED_TAGS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _LONGEST_NUMBER = 100
+_MAX_VALUES = 50_000
 
 
 def parse(path: Path) -> Draft:
@@ -39,7 +40,7 @@ def parse(path: Path) -> Draft:
 # A command reads the file once for the cluster's name and again for the rest.
 @lru_cache(maxsize=1)
 def _compose(text: str) -> yaml.Node | None:
-    check_yaml_limits(text)
+    check_yaml_limits(text, most=_MAX_VALUES)
     return YamlLoader(text).get_single_node()
 
 
