@@ -90,10 +90,11 @@ def delay(rack, round_trip_ms):
         text=True,
         check=True,
     )
+    cable = f"{rack.folder}/switch:tap://far"
     script = f"""
         sysctl -qw net.ipv4.conf.all.arp_ignore=1
         vde_switch --daemon --hub --tap near --sock {rack.folder}/switch
-        setsid -f sh -c 'sleep infinity | wirefilter -v {rack.folder}/switch:tap://far -d {round_trip_ms / 2}'
+        setsid -f sh -c 'sleep infinity | wirefilter -v {cable} -d {round_trip_ms / 2}'
         until ping -c1 -W1 {rack.address(0)}; do :; done
     """
     subprocess.run(

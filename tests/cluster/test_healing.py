@@ -82,7 +82,9 @@ def test_work_on_a_worker_that_the_controller_cannot_reach_finishes(lab):
         """,
     )
     eventually(lambda: lab.read(2, "began") is not None)
-    lab.rack.firewall(2, "ip saddr 10.77.0.2 ip protocol tcp reject with tcp reset")
+    # Port 22 is closed to the head too, or the controller would go that way.
+    cut = ["ip saddr 10.77.0.2 ip protocol tcp", "tcp dport 22"]
+    lab.rack.firewall(2, *(f"{match} reject with tcp reset" for match in cut))
 
     assert lab.run("reconcile", "--quiet").text == ""
 

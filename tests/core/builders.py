@@ -32,6 +32,7 @@ class Scene:
     min_workers: int = 0
     settings: dict = field(default_factory=dict)
     demand: Demand = field(default_factory=Demand)
+    backoffs: dict = field(default_factory=dict)
     drivers: str | None = ""
     ray_visible: bool = True
     provider_visible: bool = True
@@ -85,7 +86,9 @@ class Scene:
         records = {
             name: HostRecord(NOW, HostFacts(resources=size)) for name, size in self.measured.items()
         }
-        ledger = Ledger(Standing(Intent(Scope.FULL), session="s"), self.nodes, records)
+        ledger = Ledger(
+            Standing(Intent(Scope.FULL), session="s"), self.nodes, records, backoffs=self.backoffs
+        )
         pool = {name: instance(name) for name in self.pool}
         drivers = (
             None if self.drivers is None else frozenset(f"ray-{name}" for name in self.drivers)

@@ -102,6 +102,18 @@ def test_a_dead_worker_is_restarted_in_place_unless_there_is_a_spare():
     assert phases(with_spare.plan()) == {"a": "stopping", "d": "launching"}
 
 
+def test_a_host_that_keeps_dying_is_backed_off_for_longer_each_time():
+    scene = Scene(min_workers=3).in_ray("a", RayStatus.DEAD)
+    delays = []
+    for _ in range(4):
+        earlier = scene.plan().ledger.backoffs["host/a"]
+        delays.append(earlier.until - NOW)
+        scene.backoffs = {"host/a": replace(earlier, failed_at=NOW - 99, recovered=True)}
+
+    assert delays == [0, 20, 40, 80]
+    assert phases(scene.plan()) == {"a": "stopping"}
+
+
 def test_scaling_from_zero_picks_the_host_that_was_measured_to_fit():
     scene = Scene("", spare="abc", demand=Demand({Shape.of({"GPU": 1}): 1}))
     scene.measured["b"] = {"CPU": 8, "GPU": 2}

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from rayherd.cli import failures
-from rayherd.model.demand import Gang, RayStatus
+from rayherd.model.demand import Gang, RayNode, RayStatus
 from rayherd.model.ledger import Ledger, host_key
 from rayherd.model.sizing import Unmet
 from rayherd.reconciler.cluster import Pass
@@ -44,18 +44,17 @@ def summary(result: Pass, ledger: Ledger | None = None, since: float = 0.0) -> d
 def resources(result: Pass) -> dict[str, dict[str, float]]:
     totals: dict[str, dict[str, float]] = {}
     for node in result.seen.ray.nodes if result.seen.ray else ():
-        for name, use in _use(node.total, node.available).items():
+        for name, use in _use(node).items():
             entry = totals.setdefault(name, {"used": 0.0, "total": 0.0})
             entry["used"] += use["used"]
             entry["total"] += use["total"]
     return dict(sorted(totals.items()))
 
 
-def _use(total: Any, available: Any) -> dict[str, dict[str, float]]:
+def _use(node: RayNode) -> dict[str, dict[str, float]]:
     return {
-        name: {"used": round(amount - available.get(name, 0), 4), "total": amount}
-        for name, amount in total.items()
-        if not name.startswith("node:") and "_group_" not in name
+        name: {"used": round(amount - node.available.get(name, 0), 4), "total": amount}
+        for name, amount in node.size.items()
     }
 
 
@@ -81,7 +80,7 @@ def _nodes(result: Pass, ledger: Ledger) -> list[dict[str, Any]]:
                 "idle_s": ray_node.idle_s
                 if ray_node and ray_node.status is RayStatus.IDLE
                 else None,
-                "resources": _use(ray_node.total, ray_node.available) if ray_node else {},
+                "resources": _use(ray_node) if ray_node else {},
             }
         )
     return nodes

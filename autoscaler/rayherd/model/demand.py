@@ -94,6 +94,12 @@ class RayNode:
     def is_head(self) -> bool:
         return "node:__internal_head__" in self.total
 
+    @property
+    def size(self) -> Resources:
+        """The totals, less what Ray adds for this one node and for its placement groups."""
+        own = (n for n in self.total if not n.startswith("node:") and "_group_" not in n)
+        return {name: self.total[name] for name in own}
+
 
 @dataclass(frozen=True, slots=True)
 class RayState:

@@ -162,8 +162,9 @@ class Standing:
     epoch: int = 0
     #: Ray nodes that we have stopped or replaced, and that Ray may list as alive a while longer.
     ghosts: frozenset[str] = frozenset()
-    #: The job that looks at hosts.
+    #: The job that looks at hosts, and when it began.
     survey: str = ""
+    survey_since: float = 0.0
     #: A hash of the configuration whose roll-out stopped at a failure.
     halted_rollout: str = ""
     serial: int = 0

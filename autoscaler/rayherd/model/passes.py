@@ -154,6 +154,7 @@ class Plan:
     events: tuple[Event, ...] = ()
     notices: tuple[Notice, ...] = ()
     sizing: Sizing = field(default_factory=Sizing)
+    #: Empty unless the size of each is known.
     supplies: tuple[Supply, ...] = ()
     #: Work is in flight, so a later pass will have more to say.
     busy: bool = False

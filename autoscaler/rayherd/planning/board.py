@@ -17,6 +17,7 @@ from rayherd.model.passes import Action, Change, Policy, Snapshot
 from rayherd.model.spec import ClusterSpec
 from rayherd.planning.lifecycle import LEAVING, LIFECYCLE
 
+_TURN_S = 0.5
 _GOING = frozenset({Fate.IDLE, Fate.REMOVED, Fate.RETIRED, Fate.BROKEN})
 
 
@@ -83,6 +84,8 @@ class Board:
         if node.phase is Phase.JOINING and not self.installs(node):
             timeout = "boot"
         began = node.job_since if node.job else node.since
+        # In a large fleet a host first waits for its turn.
+        began += _TURN_S * len(self.nodes) if node.job else 0
         return timeout is not None and self.now - began > getattr(self.spec.timeouts, timeout)
 
     def wanted(self, node_type: str, host: Host | None, head: Node | None = None) -> Stamp:
@@ -146,9 +149,9 @@ class Board:
             self.stand(ghosts=self.standing.ghosts | {node.ray_node_id})
         return self.update(node, ray_node_id="")
 
-    def note_look(self, name: str, outcome: Outcome) -> None:
+    def note_look(self, name: str, outcome: Outcome, when: float) -> None:
         failure = None if outcome.facts else outcome.failure
-        self.hosts[name] = HostRecord(self.now, outcome.facts or self.facts(name), failure)
+        self.hosts[name] = HostRecord(when, outcome.facts or self.facts(name), failure)
 
     def tell(self, kind: str, reason: str, node: Node | None = None) -> None:
         names = (node.name, node.node_type) if node else ("", "")

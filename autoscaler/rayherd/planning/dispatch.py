@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rayherd.model.install import Assignment, Failure, Fault, Step, routable_address
-from rayherd.model.ledger import Fate, Node, Phase, Scope
+from rayherd.model.ledger import Fate, HostRecord, Node, Phase, Scope
 from rayherd.model.machines import Host, Instance, LaunchRequest
 from rayherd.model.passes import Cancel, Install, Launch, Release, Survey
 from rayherd.planning import backoff
@@ -241,13 +241,12 @@ def _survey(board: Board) -> None:
     head_host = _head_host(board)
     instances = [routed(i, board.facts(i.name), head_host) for i in _unknown_hosts(board)]
     if instances:
-        board.stand(survey=board.new_id("survey"))
+        board.stand(survey=board.new_id("survey"), survey_since=board.now)
         board.actions.append(Survey(board.standing.survey, tuple(instances), head_host))
         for instance in instances:
-            if instance.name in board.hosts:
-                board.hosts[instance.name] = replace(
-                    board.hosts[instance.name], looked_at=board.now
-                )
+            # So that a survey that brings no answer is not repeated at once.
+            record = board.hosts.get(instance.name, HostRecord(board.now))
+            board.hosts[instance.name] = replace(record, looked_at=board.now)
 
 
 def _unknown_hosts(board: Board) -> list[Instance]:
@@ -255,9 +254,8 @@ def _unknown_hosts(board: Board) -> list[Instance]:
         record = board.hosts.get(name)
         if record is None or (board.policy.attended and record.looked_at < board.policy.since):
             return True
-        return needs_more and (
-            record.failure is None or board.now - record.looked_at > LOOK_AGAIN_S
-        )
+        answered = record.facts is not None and record.failure is None
+        return needs_more and (answered or board.now - record.looked_at > LOOK_AGAIN_S)
 
     taken = {node.name for node in board.each()}
     free = [

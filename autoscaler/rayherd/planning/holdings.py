@@ -33,7 +33,8 @@ def take_in_looks(board: Board) -> list[Instance]:
         stale = instance_id not in board.seen.looks and node and (node.job or node.stamp)
         if instance_id not in instances or stale:
             continue
-        board.note_look(instances[instance_id].name, outcome)
+        when = board.now if instance_id in board.seen.looks else board.standing.survey_since
+        board.note_look(instances[instance_id].name, outcome, when)
         if node and facts and not node.job:
             board.update(node, stamp=facts.stamp)
         elif not node and facts and _needs_a_stop(board, facts):
@@ -59,7 +60,8 @@ def follow_provider(board: Board) -> None:
         if node.phase is Phase.RELEASING:
             # Never on a listing's word alone: one that omits a machine would leak it.
             if current is None and node.released and not node.job:
-                board.move(board.give_up_ray_node(node), Phase.TERMINATED, "it was given back")
+                reason = "the host is free" if board.traits.reuses_hosts else "the machine is gone"
+                board.move(board.give_up_ray_node(node), Phase.TERMINATED, reason)
             continue
         if current and (not node.listed or node.missing_since or current != node.instance):
             node = board.update(node, instance=current, listed=True, missing_since=0.0)
@@ -92,7 +94,7 @@ def awaits_listing(board: Board, node: Node) -> bool:
 def _boot(board: Board, node: Node) -> None:
     assert node.instance
     if node.instance.ready and (node.instance.host or not board.installs(node)):
-        board.move(node, Phase.ALLOCATED, "the machine is ours")
+        board.move(node, Phase.ALLOCATED, node.reason)
     elif board.overdue(node):
         fail(board, node, Failure(Fault.FAILED, "was not ready within timeouts.boot", "launch"))
 

@@ -65,12 +65,7 @@ def _run(board: Board, node: Node, alive: RayNode, reason: str) -> None:
     fields = {"ray_node_id": alive.node_id, "epoch": board.standing.epoch, "died_at": 0.0}
     fields["joined_at"] = board.now if node.phase is Phase.JOINING else 0.0
     board.move(node, Phase.RUNNING, reason, fate=Fate.NONE, touched=True, **fields)
-    own = {
-        name: amount
-        for name, amount in alive.total.items()
-        if not name.startswith("node:") and "_group_" not in name
-    }
-    size = Size(node.stamp.start if node.stamp else "", own)
+    size = Size(node.stamp.start if node.stamp else "", alive.size)
     board.sizes[type_key(node.node_type)] = size
     if node.name in board.seen.pool:
         board.sizes[host_key(node.name)] = size

@@ -60,8 +60,7 @@ def _launched(board: Board, nodes: list[Node], report: JobReport) -> None:
     for node in nodes:
         name = node.wanted_host or next(iter(fresh), "")
         if instance := fresh.pop(name, None):
-            reason = node.reason if is_going(node) else "the provider delivered it"
-            board.move(node, Phase.BOOTING, reason, instance=instance, job="")
+            board.move(node, Phase.BOOTING, node.reason, instance=instance, job="")
         else:
             failure = failure or Failure(Fault.NO_CAPACITY, "was not delivered", "launch")
             backoff.record(board, node, failure)
@@ -80,7 +79,7 @@ def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport)
     if node.phase is Phase.RELEASING:
         _released(board, node, report)
         return
-    if late and (outcome is None or outcome.failure):
+    if late and outcome is None and not report.failure:
         limit = "stop" if node.phase is Phase.STOPPING else "install"
         installer = board.spec.installer.get("type")
         summary = f"installer {installer} did not finish within timeouts.{limit}"
@@ -88,7 +87,7 @@ def _ended(board: Board, node: Node, outcome: Outcome | None, report: JobReport)
     elif outcome is None and report.failure:
         outcome = Outcome("", report.failure)
     if outcome and (outcome.facts or outcome.failure):
-        board.note_look(node.name, outcome)
+        board.note_look(node.name, outcome, node.job_since)
     if node.phase is Phase.STOPPING:
         _stopped(board, node, outcome)
     elif node.phase is Phase.UPDATING:

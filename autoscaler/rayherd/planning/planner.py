@@ -52,7 +52,7 @@ def plan(spec: ClusterSpec, ledger: Ledger, seen: Snapshot, policy: Policy, now:
         tuple(board.events),
         tuple(board.notices),
         sizing,
-        tuple(stock.supplies),
+        () if stock.unsized else tuple(stock.supplies),
         busy,
     )
 

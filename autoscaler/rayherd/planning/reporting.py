@@ -25,12 +25,10 @@ def report(spec: ClusterSpec, plan: Plan, ray: RayState) -> Report:
 
 def _groups(spec: ClusterSpec, plan: Plan, ray: RayState) -> tuple[NodeGroup, ...]:
     head = next((node for node in ray.nodes if node.is_head), None)
-    if head is None or {s.node_type for s in plan.supplies} < {
-        t.name for t in spec.worker_types if t.max_workers
-    }:
+    needed = {node_type.name for node_type in spec.worker_types if node_type.max_workers}
+    if head is None or not needed <= {supply.node_type for supply in plan.supplies}:
         return ()
-    own = {k: v for k, v in head.total.items() if not k.startswith("node:") and "_group_" not in k}
-    groups = [NodeGroup(head.node_type or "head", own, 1, 1)]
+    groups = [NodeGroup(head.node_type or "head", head.size, 1, 1)]
     # Hosts of one type can differ in size. Each size is a group, and they share the minimum.
     promised: Counter[str] = Counter()
     seen: Counter[str] = Counter()

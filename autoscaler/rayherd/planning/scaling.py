@@ -39,9 +39,8 @@ def size(board: Board, stock: Stock, leaving: set[str]) -> Sizing:
             # A pool host costs nothing once Ray is dead on it; a cloud machine does.
             if not node.is_head and (
                 alive
-                or node.phase is Phase.LAUNCHING
+                or node.phase in (Phase.LAUNCHING, Phase.INSTALLING)
                 or not board.traits.reuses_hosts
-                or (node.job and node.phase is Phase.INSTALLING)
             ):
                 going[node.node_type] += 1
         else:
@@ -117,11 +116,15 @@ def _measuring(board: Board) -> bool:
     """A first look at hosts of undeclared size is due, and may change which one fits."""
     undeclared = {t.name for t in board.spec.worker_types if "CPU" not in declared(t)}
     taken = {node.name for node in board.each()}
+
+    def awaited(name: str) -> bool:
+        record = board.hosts.get(name)
+        return record is None or (
+            bool(board.standing.survey) and not (record.facts or record.failure)
+        )
+
     return board.traits.installs_workers and any(
-        instance.ready
-        and instance.node_type in undeclared
-        and name not in board.hosts
-        and name not in taken
+        instance.ready and instance.node_type in undeclared and name not in taken and awaited(name)
         for name, instance in board.seen.pool.items()
     )
 

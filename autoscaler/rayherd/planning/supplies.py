@@ -30,6 +30,8 @@ class Stock:
     sizes: dict[str, Supply] = field(default_factory=dict)
     #: Some size is a guess, so no demand for CPUs, GPUs or memory is beyond hope.
     guessed: bool = False
+    #: Not even the CPUs of some machine are known.
+    unsized: bool = False
 
 
 def take_stock(board: Board) -> Stock:
@@ -53,7 +55,8 @@ def take_stock(board: Board) -> Stock:
 def _stock_cloud(board: Board, stock: Stock, node_type: NodeType, offer: Offer) -> None:
     key = type_key(node_type.name)
     resources = {**_learnt(board, key, node_type, None), **offer.resources, **declared(node_type)}
-    stock.guessed |= "CPU" not in resources and key not in board.sizes
+    if "CPU" not in resources and key not in board.sizes:
+        stock.guessed = stock.unsized = True
     supply = Supply(
         key,
         node_type.name,
@@ -77,7 +80,9 @@ def _stock_pool(
         facts = board.facts(host.name)
         own = _learnt(board, host_key(host.name), node_type, host)
         if not own:
-            stock.guessed |= facts is None
+            unsized = not (facts or typical or "CPU" in told or "CPU" in host.resources)
+            stock.unsized |= unsized
+            stock.guessed |= unsized or (facts is None and board.traits.installs_workers)
             own = _measured(facts.resources) if facts else typical or {"CPU": 1}
         resources = tuple(sorted({**own, **told, **host.resources}.items()))
         labels = tuple(sorted({**node_type.labels, **host.labels}.items()))

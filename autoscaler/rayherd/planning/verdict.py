@@ -74,6 +74,8 @@ def _judge_leavers(board: Board) -> None:
     taken = {node.name for node in board.each()}
     for name, instance in board.seen.pool.items():
         record = board.hosts.get(name)
+        if record and record.facts and record.facts.foreign_ray and not record.failure:
+            board.warn("foreign_ray", f"{name} runs a Ray that is not this cluster's; it stays.")
         if record and record.failure and instance.ready and name not in taken:
             was_clean = record.facts is not None and not record.facts.has_processes
             cause = f"{name} {record.failure.summary}"
@@ -131,7 +133,8 @@ def _judge_updates(board: Board) -> None:
     failed = [node.name for node in running if backoff.is_suspect(board, host_key(node.name))]
     if failed:
         board.alarm("not_updated", f"Running, but not up to date: {listed(failed)}.")
-    unseen = [node.name for node in running if node.stamp is None]
+    silent = {name for name, record in board.hosts.items() if record.failure}
+    unseen = [node.name for node in running if node.stamp is None and node.name in silent]
     if unseen:
         (board.alarm if board.policy.attended else board.warn)(
             "not_seen", f"Alive in Ray, but SSH fails, so their setup is unknown: {listed(unseen)}."

@@ -17,6 +17,8 @@ from rayherd.reconciler.cluster import Cluster, Pass
 _DRAIN_LINGER_S = 1.5
 _MOST_PASSES = 30
 _POLL_S = 0.03
+_DUTY = 0.1
+_LONGEST_REST_S = 0.4
 
 
 class Declined(Exception):
@@ -39,7 +41,7 @@ def converge(
         else contextlib.nullcontext()
     ):
         while True:
-            activity = cluster.jobs.activity()
+            activity, began = cluster.jobs.activity(), time.process_time()
             result = cluster.run_pass(
                 policy, approve=lambda plan: _superseded(plan, policy) is None and harmless(plan)
             )
@@ -57,6 +59,9 @@ def converge(
                 return
             waiting = {node.phase for node in result.plan.ledger.nodes.values() if not node.job}
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
+            if not result.plan.actions:
+                # In a large fleet there is always news, and the jobs need the CPU more than we do.
+                time.sleep(min((time.process_time() - began) / _DUTY, _LONGEST_REST_S))
             await_news(cluster, activity, 0.1 if on_ray else 1.0)
 
 
