@@ -2,3 +2,5 @@
 - name: Remove the script
   ansible.builtin.raw: "{{ rayherd_run }} abandon"
   changed_when: true
+  vars:
+    ansible_become: false

@@ -2,4 +2,6 @@
 - name: Start the container
   ansible.builtin.raw: "{{ rayherd_run }} container"
   changed_when: true
+  vars:
+    ansible_become: false
   when: rayherd_has_container

@@ -7,6 +7,7 @@
     break_when: rayherd_initialized is failed
   register: rayherd_initialized
   vars:
+    ansible_become: false
     ansible_ssh_args: "{{ rayherd_unshared_ssh_args }}"
 
 - name: Log in anew

@@ -2,3 +2,5 @@
 - name: Start Ray
   ansible.builtin.raw: "{{ rayherd_run }} start"
   changed_when: true
+  vars:
+    ansible_become: false

@@ -2,3 +2,5 @@
 - name: Stop Ray
   ansible.builtin.raw: "{{ rayherd_run }} stop"
   changed_when: true
+  vars:
+    ansible_become: false

@@ -8,54 +8,89 @@ inside() {
       declare -p mark
       declare -f
       printf '%q ' "$@"
-    } | "$engine" exec -i "$container" bash -s
+    } | "$engine" exec -i "$container" bash -s 9>&-
   else
-    ("$@")
+    "$@"
   fi
 }
 
-container_field() { "$engine" container inspect --format "$1" "$container" 2>/dev/null; }
-
-container_label() { container_field "{{index .Config.Labels \"rayherd.$1\"}}"; }
-
-container_is_ours() {
-  [[ $(container_field '{{.State.Running}}') == true && $(container_label node) == "$mark" ]]
+# Set `running`, `owner`, `its_settings` and `its_image`. Fails if no container is seen.
+look_at_container() {
+  local label='|{{index .Config.Labels "rayherd.' fields
+  local format="{{.State.Running}}${label}node\"}}${label}settings\"}}${label}image\"}}"
+  running='' owner='' its_settings='' its_image=''
+  fields=$("$engine" container inspect --format "$format" "$container" 2>/dev/null 9>&-) &&
+    IFS='|' read -r running owner its_settings its_image <<<"$fields"
 }
 
+container_is_ours() { look_at_container && [[ $running == true && $owner == "$mark" ]]; }
+
+# Call "$@" with $engine and $container set to each container that the cluster has on this host.
+# Each is on record, so it is found even if the cluster file no longer names it.
+each_container() {
+  local seen='' named="$engine $container" record engine container made boot said
+  find_boot
+  for record in "$folder/container" "${folder%/*}"/*/container ''; do
+    if [[ $record ]]; then
+      { read -r engine container made <"$record"; } 2>/dev/null || continue
+    else
+      engine=${named% *} container=${named#* } made=''
+    fi
+    [[ $engine && $seen != *"<$engine $container>"* ]] || continue
+    if look_at_container; then
+      seen+="<$engine $container>"
+      [[ $owner != "${mark%/*}"/* ]] || "$@" || return
+    elif [[ $made != "$boot" ]]; then
+      # Initialization commands may have yet to install the engine, or to start it.
+      [[ $record == "$folder/container" ]] || seen+="<$engine $container>"
+    elif command -v "$engine" >/dev/null && ! said=$("$engine" ps --quiet 2>&1 9>&-); then
+      echo "$engine does not answer: ${said//$'\n'/ }" >&2
+      return 1
+    fi
+  done
+}
+
+report_container() { echo "rayherd:process container"; }
+
+# Remove the container that was looked at last.
 remove_container() {
-  [[ $engine && $(container_label node) == "$mark" ]] || return 0
-  rm -f "$folder"/stamp.{setup,setup_mounts,synced_files}
-  discard_container
+  [[ $running == true ]] && inside end_marked "RAYHERD_NODE=$owner" "$grace"
+  # Its first process ignores SIGTERM, which podman's rm would wait 10 s for.
+  "$engine" kill "$container" >/dev/null 2>&1 9>&-
+  "$engine" rm -f "$container" >/dev/null 2>&1 9>&-
+  ! look_at_container && "$engine" ps --quiet >/dev/null 9>&-
 }
 
-discard_container() {
-  # Its first process ignores SIGTERM, which podman's rm would wait 10 s for.
-  "$engine" kill "$container" >/dev/null 2>&1
-  "$engine" rm -f "$container" >/dev/null 2>&1
-  ! container_field '{{.Id}}' >/dev/null
-}
+# Remove this node's container, and on `down` any other of the cluster's.
+remove_if_leaving() { [[ ! $final && $owner != "$mark" ]] || remove_container; }
+
+# Remove a container of this node's unless it is "$1", the one that the cluster file names.
+remove_if_not() { [[ $owner != "$mark" || "$engine $container" == "$1" ]] || remove_container; }
 
 # Make sure that the container runs, with the wanted image and options.
 run_container() {
-  local image_id
+  local image_id boot
   if [[ ! $restarts ]]; then
-    container_is_ours && [[ $(container_label settings) == "$container_settings" ]] && return
+    container_is_ours && [[ $its_settings == "$container_settings" ]] && return
     fail container "the container must be replaced, which restarts Ray: run \`rayherd up\`"
   fi
   command -v "$engine" >/dev/null || fail container "$engine is not installed"
-  if [[ $pull ]] || ! "$engine" image inspect "$image" >/dev/null 2>&1; then
-    run_command container 0 host "$engine pull $(printf %q "$image")"
+  if [[ $pull ]] || ! "$engine" image inspect "$image" >/dev/null 2>&1 9>&-; then
+    doing="$engine pull" run_command container 0 host "$engine pull $(printf %q "$image")"
   fi
-  image_id=$("$engine" image inspect --format '{{.Id}}' "$image")
-  container_is_ours && [[ $(container_label settings) == "$container_settings" &&
-  $(container_label image) == "$image_id" ]] && return
-  if container_field '{{.Id}}' >/dev/null; then
-    [[ $(container_label node) == "$mark" || $take_over ]] ||
+  image_id=$("$engine" image inspect --format '{{.Id}}' "$image" 9>&-)
+  container_is_ours && [[ $its_settings == "$container_settings" && $its_image == "$image_id" ]] &&
+    return
+  if [[ $running ]]; then
+    [[ $owner == "${mark%/*}"/* || $take_over ]] ||
       fail container "a container named $container, not this cluster's, exists: rename one, or use \`up --take-over\`"
-    container_is_ours && inside end_marked "RAYHERD_NODE=$mark" "$grace"
-    discard_container || fail container "the old container could not be removed"
+    remove_container || fail container "the old container could not be removed"
   fi
+  each_container remove_if_not "$engine $container" ||
+    fail container "the old container could not be removed"
   rm -f "$folder"/stamp.{setup,setup_mounts,synced_files,start}
+  find_boot
+  echo "$engine $container $boot" >"$folder/container"
   create_container "$image_id"
 }
 
@@ -67,7 +102,7 @@ create_container() {
     target=${bind_targets[i]}
     if [[ $target != /* ]]; then
       # shellcheck disable=SC2016
-      [[ $home ]] || home=$(eval "$engine run --rm --network host $run_options" '--entrypoint printenv "$image" HOME')
+      [[ $home ]] || home=$(eval "$engine run --rm --network host $run_options" '--entrypoint printenv "$image" HOME' 9>&-)
       target=${home:-/root}/$target
     fi
     arguments+=(--volume "$folder/${bind_sources[i]}:$target")
@@ -85,6 +120,6 @@ create_container() {
     fi
   fi
   # The options are shell text, as they are in Ray: $(pwd) in them is meant to expand.
-  run_command container 0 host \
+  doing="$engine run" run_command container 0 host \
     "$engine $(printf '%q ' "${arguments[@]}") $run_options $(printf %q "$image") bash"
 }

@@ -1,32 +1,35 @@
 # shellcheck shell=bash disable=SC2154
 # Looking at a host. Each finding is a line "rayherd:NAME VALUE".
 
-# Process 1's start time tells the lives of a container apart, as its boot id does not.
-this_boot() {
-  local id stat
-  read -r id </proc/sys/kernel/random/boot_id
+# Set `boot`. Process 1's start time tells a container's lives apart, as its boot id does not.
+find_boot() {
+  local stat
+  read -r boot </proc/sys/kernel/random/boot_id
   { read -r stat </proc/1/stat; } 2>/dev/null
   # shellcheck disable=SC2086
   set -- ${stat##*) }
-  echo "$id.${20:-}"
+  boot+=.${20:-}
 }
 
 report_facts() {
-  local boot file stamped hash
-  boot=$(this_boot)
+  local boot file stamped hash ours
+  find_boot
   for file in "$folder"/stamp.*; do
     { read -r stamped hash <"$file"; } 2>/dev/null || continue
     [[ $stamped == "$boot" ]] && echo "rayherd:stamp_${file##*.} $hash"
   done
   [[ -e $folder/down ]] && echo "rayherd:downed yes"
+  each_container report_container || return
+  ours=$(cluster_sessions)
+  # Under another login or name, this host was another node, which may have left something.
+  [[ $ours && ! $is_local ]] && echo "rayherd:process yes"
   if [[ $engine ]] && ! container_is_ours; then
     echo "rayherd:stamp_setup lost"
   else
-    [[ $engine ]] && echo "rayherd:process container"
-    inside report_processes
+    [[ $engine || $ours ]] && inside report_processes
     ((${#synced_paths[@]})) && inside report_synced_files "${synced_paths[@]}"
   fi
-  [[ $(foreign_ray servers) ]] && echo "rayherd:foreign_ray yes"
+  [[ $(foreign_ray "$ours" servers) ]] && echo "rayherd:foreign_ray yes"
   command -v rsync >/dev/null && echo "rayherd:rsync yes"
   report_size
   report_addresses
@@ -36,9 +39,9 @@ report_facts() {
 report_size() {
   local name amount _
   # nproc would take OMP_NUM_THREADS for a limit.
-  echo "rayherd:cpus $(unset OMP_NUM_THREADS OMP_THREAD_LIMIT && nproc)"
+  echo "rayherd:cpus $(OMP_NUM_THREADS='' OMP_THREAD_LIMIT='' exec nproc)"
   while read -r name amount _; do
-    [[ $name == MemAvailable: ]] && echo "rayherd:memory_kb $amount"
+    [[ $name == MemAvailable: ]] && echo "rayherd:memory_kb $amount" && break
   done </proc/meminfo
   if command -v nvidia-smi >/dev/null; then
     timeout 10 nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null |
@@ -48,15 +51,17 @@ report_size() {
 
 report_addresses() {
   local address _
-  if [[ $internal_name ]]; then
+  if [[ $internal_name =~ ^[0-9.]+$ ]]; then
+    echo "rayherd:address $internal_name"
+  elif [[ $internal_name ]]; then
     read -r address _ < <(timeout 3 getent ahostsv4 "$internal_name")
     echo "rayherd:address $address"
   fi
   read -r _ _ address _ <<<"${SSH_CONNECTION:-}"
   # shellcheck disable=SC2046
-  printf 'rayherd:address %s\n' "$address" $(hostname -I 2>/dev/null)
+  printf 'rayherd:address %s\n' "$address" $(exec hostname -I 2>/dev/null)
   # Without a default route, Ray takes its own address from the host name.
-  if ! grep -qsE '^\S+\s00000000\s' /proc/net/route; then
+  if [[ $is_head ]] && ! grep -qsE '^\S+\s00000000\s' /proc/net/route; then
     read -r address _ < <(timeout 3 getent ahostsv4 "$HOSTNAME")
     [[ $address && $address != 127.* ]] || echo "rayherd:nameless yes"
   fi

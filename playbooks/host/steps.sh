@@ -1,58 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The steps that playbooks call as `bash ~/.rayherd/CLUSTER/NODE/run STEP`.
-#
-# The operator's commands are variables in that private file, so they are in no process's
-# arguments and Ansible never sees them. Their output is passed on behind "| ", so that nothing a
-# command prints can pass for one of our "rayherd:" lines.
-
-# A login, interactive bash that reads its text from standard input and then has none.
-# shellcheck disable=SC2016
-operator_shell=(bash -c 'exec bash --login -i -c "$0" 8<&0 </dev/null' '
-  source ~/.bashrc 2>/dev/null
-  export OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore
-  IFS= read -r -d "" rayherd_text <&8; exec 8<&-
-  (eval "$rayherd_text")')
-
-fail() {
-  echo "rayherd:failed $1 ${3:-0} ${4:--} $2"
-  exit 1
-}
-
-end_command() {
-  [[ ${running:-} ]] || return 0
-  signal_members KILL " $running "
-  [[ $engine ]] && inside end_marked "RAYHERD_COMMAND=$$" 0
-}
-
-# run_command STEP NUMBER host|inside TEXT
-run_command() {
-  local began=$SECONDS status place=() output=$folder/output.$$.$1.$2
-  [[ $engine && $3 == inside ]] && place=("$engine" exec -i -e "RAYHERD_COMMAND=$$" "$container")
-  # Output goes to a file, as a daemon that the command leaves would hold a pipe open.
-  (
-    trap - INT QUIT
-    exec setsid timeout -s KILL "$command_timeout" "${place[@]}" "${operator_shell[@]}"
-  ) <<<"$4" >"$output" 2>&1 9>&- &
-  running=$!
-  wait "$running" 2>/dev/null
-  status=$?
-  local took=$((SECONDS - began)) timed_out=''
-  ((status == 137 && took >= command_timeout)) && timed_out=yes && end_command
-  running=''
-  echo "rayherd:ran $1 $2 $status $took"
-  tail -c 4000000 "$output" | LC_ALL=C sed -e '/^bash: cannot set terminal process group/d' \
-    -e '/^bash: no job control in this shell/d' -e '/^logout$/d' -e 's/^/| /'
-  echo
-  rm -f "$output"
-  [[ $timed_out ]] && fail "$1" "timed out after $took s" "$2"
-  ((status == 0)) || fail "$1" "exited with $status after $took s" "$2" "$status"
-}
-
-run_commands() {
-  local step=$1 number=0 text
-  shift
-  for text; do run_command "$step" $((++number)) inside "$text"; done
-}
+# The steps that playbooks call as `{{ rayherd_run }} STEP`.
 
 # One step at a time runs on a host. One that a lost connection left behind is ended.
 take_host() {
@@ -63,13 +10,13 @@ take_host() {
     flock -w 30 9 || fail prepare "an earlier step (process $holder) is still running"
   fi
   echo $$ >"$folder/lock"
-  trap 'end_command; rm -f "$0" "$folder"/output.$$.*; exit 1' HUP INT TERM PIPE
+  trap 'end_command; rm -f "$0" "$folder"/output.*; exit 1' HUP INT TERM PIPE
 }
 
 # Stamp the named parts as done, if this job was to do them.
 record() {
   local part wanted boot
-  boot=$(this_boot)
+  find_boot
   for part; do
     wanted=wanted_$part
     [[ ${!wanted+set} ]] && echo "$boot ${!wanted}" >"$folder/stamp.$part"
@@ -77,32 +24,31 @@ record() {
   return 0
 }
 
+# End the processes that have the mark $2. With "always", run the stop commands even without any.
 stop_ray() {
-  local old_engine old_container
-  rm -f "$folder/stamp.start"
+  [[ ! -e $folder/stamp.start ]] || rm -f "$folder/stamp.start"
   if [[ ! $engine ]] || container_is_ours; then
-    if ((${#stop_commands[@]})) && [[ $(inside report_processes) || $1 == always ]]; then
+    if ((${#stop_commands[@]})) && [[ $1 == always || $(inside report_processes) ]]; then
       # Whatever they do, the processes still have to go.
-      (run_commands stop "${stop_commands[@]}") | grep -v ^rayherd:failed
+      command_timeout=$stop_command_timeout run_commands try_command stop "${stop_commands[@]}"
     fi
-    inside end_marked "RAYHERD_NODE=$mark" "$grace" || fail stop "some of its processes survive SIGKILL"
+    [[ ! $engine ]] || inside end_marked "$2" "$grace" ||
+      fail stop "some processes in its container could not be ended"
   fi
-  # A node that ran without a container before it was given one, or the other way round.
-  [[ ! $engine ]] || end_marked "RAYHERD_NODE=$mark" "$grace"
-  if [[ -s $folder/container && $(<"$folder/container") != "$engine $container" ]]; then
-    read -r old_engine old_container <"$folder/container"
-    engine=$old_engine container=$old_container remove_container
-  fi
-  echo "$engine $container" >"$folder/container"
+  # Also with a container: the node may have run without one before.
+  end_marked "$2" "$grace" || fail stop "some of its processes survive SIGKILL"
 }
 
+# Runs when the script arrives. Without its own script, an earlier job can do nothing more.
 step_begin() {
-  local part
+  local part wanted file stale=()
   for part in mounts synced_files setup setup_mounts; do
-    declare -p "wanted_$part" >/dev/null 2>&1 && rm -f "$folder/stamp.$part"
+    wanted=wanted_$part
+    [[ ${!wanted+set} ]] && stale+=("$folder/stamp.$part")
   done
-  [[ $restarts ]] && rm -f "$folder/down"
-  return 0
+  [[ $restarts ]] && stale+=("$folder/down")
+  for file in "$folder"/{run,output}.*; do [[ $file -ef $0 ]] || stale+=("$file"); done
+  rm -f "${stale[@]}" && echo "rayherd:begun yes"
 }
 
 step_initialize() {
@@ -114,39 +60,51 @@ step_container() { run_container; }
 
 step_setup() {
   record mounts synced_files
-  run_commands setup "${setup_commands[@]}"
+  run_commands run_command setup "${setup_commands[@]}"
 }
 
 step_start() {
   record mounts synced_files setup setup_mounts
-  if [[ $take_over && $(foreign_ray servers) ]]; then
+  [[ ! $engine ]] || container_is_ours ||
+    fail start "its container is not running: run \`rayherd up\` without --restart-only"
+  if [[ $take_over && $(foreign_ray "$(cluster_sessions)" servers) ]]; then
     # shellcheck disable=SC2046
-    kill -KILL $(foreign_ray all) 2>/dev/null
+    kill -KILL $(foreign_ray "$(cluster_sessions)" all) 2>/dev/null
     sleep 0.5
   fi
-  stop_ray if-running
+  # By the host's mark, which the nodes that this host was before have too.
+  stop_ray if-running "RAYHERD_\(NODE=$mark\|HOST=$host_mark\)"
+  [[ $engine ]] || each_container remove_if_not none ||
+    fail start "its old container could not be removed"
   if [[ $head_port && $(report_closed_ports "$head_address" "$head_port") ]]; then
     fail start "cannot connect to the head (worker -> head, TCP $head_address:$head_port). Is a firewall in the way?"
   fi
   if [[ $token ]]; then
-    write_token
+    write_token || fail start "cannot write ~/.ray/auth_token"
     [[ ! $engine ]] || { declare -p token && declare -f write_token && echo write_token; } |
-      "$engine" exec -i "$container" bash -s
+      "$engine" exec -i "$container" bash -s 9>&- ||
+      fail start "cannot write ~/.ray/auth_token in its container"
   fi
-  run_commands start "${start_commands[@]}"
+  run_commands run_command start "${start_commands[@]}"
   [[ ! $is_head ]] || inside end_ray_monitor
 }
 
 write_token() {
-  [[ -r ~/.ray/auth_token && $(<~/.ray/auth_token) == "$token" ]] && return
+  local old
+  { read -r old <~/.ray/auth_token; } 2>/dev/null
+  [[ $old == "$token" ]] && return
   # By rename, as hosts may share this home folder.
   (umask 077 && mkdir -p ~/.ray && new=$(mktemp ~/.ray/.token.XXXXXX) &&
-    printf %s "$token" >"$new" && mv -f "$new" ~/.ray/auth_token)
+    printf %s "$token" >"$new" && exec mv -f "$new" ~/.ray/auth_token)
 }
 
 step_stop() {
-  stop_ray always
-  remove_container || fail stop "its container could not be removed"
+  local leaving=$mark
+  [[ $final ]] && leaving="${mark%/*}/[^/]*"
+  stop_ray always "RAYHERD_NODE=$leaving"
+  [[ ! -e $folder/container ]] || rm -f "$folder"/stamp.{setup,setup_mounts,synced_files}
+  each_container remove_if_leaving || fail stop "its container could not be removed"
+  [[ ! -e $folder/container ]] || rm -f "$folder/container"
   if [[ $final ]]; then
     rm -f "$folder"/stamp.*
     : >"$folder/down"
@@ -155,17 +113,20 @@ step_stop() {
 
 step_finish() {
   record mounts synced_files setup setup_mounts start
-  step_abandon
-  echo "rayherd:finished yes"
+  step_abandon && echo "rayherd:finished yes"
 }
 
 step_abandon() {
-  rm -f "$0"
+  rm -f "$0" "$folder"/output.*
   report_facts
 }
 
+# run_step [--last=STEP] STEP [NUMBER]. The last step also finishes, which saves a task.
 run_step() {
+  local last=''
+  [[ $1 == --last=* ]] && last=${1#*=} && shift
   cd || exit
   take_host
-  "step_$1" "${@:2}"
+  "step_$1" "${@:2}" || exit
+  [[ $1 != "$last" ]] || step_finish
 }

@@ -10,6 +10,7 @@ import re
 import stat
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from rayherd.api import ClusterSpec, Context, Mount, NodeType, Stamp, write_private
@@ -36,7 +37,7 @@ def wanted(spec: ClusterSpec, node_type: NodeType, mount_contents: str) -> Stamp
         mount_contents,
         bool(mount_contents and node_type.docker),
         _operator_tasks(node_type, "mounts"),
-        edits(spec, "mounts.yml", "prepare.yml"),
+        edits(spec, "mounts.yml"),
     )
     setup = digest(
         node_type.initialization_commands,
@@ -72,13 +73,23 @@ def _operator_tasks(node_type: NodeType, phase: str) -> list[tuple[str, str, str
         for hook in node_type.hooks
         if hook.point.endswith(phase)
         for path in (sorted(hook.path.rglob("*")) if hook.is_role else [hook.path])
-        if path.is_file() and not {".git", "__pycache__"} & set(path.parts)
+        if path.is_file() and not {".git", "__pycache__"} & set(path.relative_to(hook.path).parts)
     ]
 
 
 def rsync_filters(spec: ClusterSpec) -> list[str]:
     excludes = [f"--exclude={pattern}" for pattern in spec.rsync_exclude]
     return excludes + [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
+
+
+def mount_filters(spec: ClusterSpec, mount: Mount, *key_files: str) -> list[str]:
+    """A folder's filters. They keep back an SSH key that happens to lie in it."""
+    root = mount.source.resolve()
+    keys = {Path(name).expanduser().resolve() for name in (spec.auth.key_file, *key_files) if name}
+    inside = sorted(str(key.relative_to(root)) for key in keys if root in key.parents)
+    # rsync reads a backslash as an escape only in a pattern that has a wildcard.
+    plain = [re.sub(r"[*?[\\]", r"\\\g<0>", n) if re.search(r"[*?[]", n) else n for n in inside]
+    return [f"--exclude=/{name}" for name in plain] + rsync_filters(spec)
 
 
 def mounts_digest(context: Context) -> str:
@@ -108,8 +119,10 @@ def mounts_digest(context: Context) -> str:
 def _listing(spec: ClusterSpec, mount: Mount) -> list[str]:
     if not mount.source.is_dir():
         return [""]
+    if not (filters := mount_filters(spec, mount)):
+        return sorted(["./", *_walk(str(mount.source), "")])
     # rsync itself says what its patterns leave out. The dry run's target is never made.
-    command = ["rsync", "-rl8", "--dry-run", "--out-format=/%n", *rsync_filters(spec)]
+    command = ["rsync", "-rl8", "--dry-run", "--out-format=/%n", *filters]
     done = subprocess.run(
         [*command, "./", f"/tmp/rayherd-dry-run-{os.getpid()}"],
         cwd=mount.source,
@@ -122,6 +135,17 @@ def _listing(spec: ClusterSpec, mount: Mount) -> list[str]:
         rb"\\#([0-7]{3})", lambda code: bytes([int(code[1], 8)]), done.stdout.replace(b"\n", b"\0")
     )
     return sorted(line[1:] for line in os.fsdecode(plain).split("\0") if line.startswith("/"))
+
+
+def _walk(root: str, folder: str) -> Iterator[str]:
+    """The names that rsync would list, without the cost of starting it."""
+    with os.scandir(f"{root}/{folder}") as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield f"{folder}{entry.name}/"
+                yield from _walk(root, f"{folder}{entry.name}/")
+            elif entry.is_symlink() or entry.is_file():
+                yield folder + entry.name
 
 
 def _entry(path: str, known: dict[str, list[str]], seen: dict[str, list[str]]) -> str:

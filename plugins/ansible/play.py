@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ from rayherd.plugins.ansible.probe import Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
 from rayherd.plugins.ansible.transcript import Transcript
 
+# Ansible looks for these beside the playbook, and the operator keeps them beside the cluster file.
+_BESIDE_A_PLAYBOOK = ("roles", "collections", "library", "filter_plugins", "files", "templates")
+_FILE_OF_STEP = {Step.SETUP: "setup.yml", Step.START: "ray_start.yml", Step.STOP: "ray_stop.yml"}
+
 
 class Play:
     def __init__(
@@ -34,13 +39,14 @@ class Play:
     ) -> None:
         self._spec, self._prober, self._job, self._scripts = spec, prober, job, scripts
         self._secrets = secrets
+        self._is_edited = cache(lambda name: bool(edits(spec, name)))
 
     def run(
         self,
         wave: Sequence[Work],
         folder: Path,
         head_is_up: bool,
-        finish: Callable[[Work, Outcome], None],
+        finish: Callable[[Work, Outcome, bool], None],
     ) -> None:
         open_hosts = {
             inventory_name(work.host.name): Transcript(work, self._job, self._secrets)
@@ -50,13 +56,16 @@ class Play:
         def on_event(event: Mapping[str, Any]) -> None:
             name = event.get("event_data", {}).get("host")
             if name in open_hosts and (outcome := open_hosts[name].follow(event)):
-                finish(open_hosts.pop(name).work, outcome)
+                finish(open_hosts.pop(name).work, outcome, False)
 
         said = ""
         try:
             hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
             site = make_private_dir(folder) / "site.yml"
             site.write_text(self._render(wave, hooks, head_is_up))
+            for name in _BESIDE_A_PLAYBOOK:
+                if (beside := self._spec.path.parent / name).is_dir():
+                    (folder / name).symlink_to(beside)
             hosts = {
                 name: self._variables(host.work, hooks, make_private_dir(folder / "hosts" / str(n)))
                 for n, (name, host) in enumerate(open_hosts.items())
@@ -67,20 +76,23 @@ class Play:
         except Exception as error:
             said = f"{type(error).__name__}: {error}"
         for transcript in open_hosts.values():
-            finish(transcript.work, transcript.cut_short(said))
+            finish(transcript.work, transcript.cut_short(said), True)
 
     def _render(self, wave: Sequence[Work], hooks: Sequence[Hook], head_is_up: bool) -> str:
         """Only our own words and paths go into the playbook; the operator's are variables."""
         phases = {str(step) for work in wave for step in work.steps}
         setting_up = [work.node_type for work in wave if Step.SETUP in work.steps]
-        if any(
-            t.initialization_commands or edits(self._spec, "initialize.yml") for t in setting_up
-        ):
+        if any(t.initialization_commands or self._is_edited("initialize.yml") for t in setting_up):
             phases.add("initialize")
         if any(node_type.docker for node_type in setting_up):
             phases.add("container")
         if "start" in phases and not head_is_up:
             phases.add("wait_for_head")
+        if "synced_files" in phases and not head_is_up:
+            phases.add("wait_for_files")
+        if not all(map(self._last_step, wave)):
+            phases.add("finish")
+        common = {str(step) for step in Step if all(step in work.steps for work in wave)}
         by_point = defaultdict(list)
         for index, hook in enumerate(hooks):
             if hook.point.partition("_")[2] in phases:
@@ -94,11 +106,22 @@ class Play:
         def file(name: str) -> str:
             return "!unsafe '{}'".format(str(playbook(self._spec, name)).replace("'", "''"))
 
-        return str(template.render(phases=phases, hooks=by_point, file=file))
+        return str(template.render(phases=phases, common_steps=common, hooks=by_point, file=file))
+
+    def _last_step(self, work: Work) -> Step | None:
+        """The step that can record the host as done, if nothing of the operator's may follow it."""
+        last = [step for step in Step if step in work.steps][-1]
+        if last not in _FILE_OF_STEP or any(
+            hook.point == f"after_{last}" for hook in work.node_type.hooks
+        ):
+            return None
+        files = ("site.yml.j2", "finish.yml", _FILE_OF_STEP[last])
+        return None if any(map(self._is_edited, files)) else last
 
     def _variables(self, work: Work, hooks: Sequence[Hook], folder: Path) -> dict[str, Any]:
         self._scripts.write(work, folder)
         instance, node_type, ssh = work.assignment.instance, work.node_type, self._prober.ssh
+        last = self._last_step(work)
         variables = {
             "rayherd_cluster": self._spec.name,
             "rayherd_cluster_dir": str(self._spec.path.parent),
@@ -110,7 +133,7 @@ class Play:
             "rayherd_resources": {**node_type.resources, **work.host.resources},
             "rayherd_labels": {**node_type.labels, **work.host.labels},
             "rayherd_steps": [str(step) for step in Step if step in work.steps],
-            "rayherd_run": f"bash ~/{self._prober.folder(instance)}/run",
+            "rayherd_run": f"bash {self._scripts.path(work)}" + (f" --last={last}" if last else ""),
             "rayherd_local": shlex.join(["sh", str(folder / "local")]),
             "rayherd_has_container": bool(node_type.docker),
             "rayherd_initialization_count": len(node_type.initialization_commands),
@@ -118,4 +141,6 @@ class Play:
             "rayherd_tasks": [str(hook.path) for hook in hooks],
             "rayherd_own_tasks": [hooks.index(hook) for hook in node_type.hooks],
         }
-        return {**connection_vars(work.host, ssh), **literal(variables)}
+        # Only with a terminal does a command on the host end when its connection does.
+        terminal = {"ansible_ssh_use_tty": True}
+        return {**connection_vars(work.host, ssh), **terminal, **literal(variables)}

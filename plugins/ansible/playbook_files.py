@@ -5,25 +5,34 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
+import yaml
+
 from rayherd.api import STOCK_PLAYBOOKS, ClusterSpec
 
-_HOST_SCRIPTS = ("processes.sh", "container.sh", "facts.sh", "steps.sh")
+_HOST_SCRIPTS = ("processes.sh", "container.sh", "facts.sh", "commands.sh", "steps.sh")
+_PLAY_KEYS = {"hosts", "import_playbook", "ansible.builtin.import_playbook"}
 
 
 def playbook(spec: ClusterSpec, name: str) -> Path:
     """The file of that name beside the cluster file or in `playbooks/` there; else ours."""
     folder = spec.path.parent
     candidates = (folder / "playbooks" / name, folder / name)
-    return next((path for path in candidates if _replaces_ours(path)), STOCK_PLAYBOOKS / name)
+    hooks = {hook.path for node_type in spec.node_types.values() for hook in node_type.hooks}
+    own = (path for path in candidates if path not in hooks and _replaces_ours(path))
+    return next(own, STOCK_PLAYBOOKS / name)
 
 
 def _replaces_ours(path: Path) -> bool:
-    """Ours are task lists. An operator's unrelated setup.yml is a playbook, which names hosts."""
-    if not path.is_file():
-        return False
-    lines = path.read_bytes().splitlines()
-    starts_a_play = (b"- hosts:", b"  hosts:", b"- import_playbook:")
-    return path.suffix == ".j2" or not any(line.startswith(starts_a_play) for line in lines)
+    """Ours are task lists. An operator's unrelated setup.yml is a playbook, or no list at all."""
+    if path.suffix == ".j2" or not path.is_file():
+        return path.is_file()
+    try:
+        tasks = yaml.load(path.read_bytes(), yaml.BaseLoader) or []
+    except yaml.YAMLError:
+        return True  # Ansible will say what is wrong with it.
+    return isinstance(tasks, list) and not any(
+        isinstance(task, dict) and _PLAY_KEYS & task.keys() for task in tasks
+    )
 
 
 def edits(spec: ClusterSpec, *names: str) -> list[bytes]:

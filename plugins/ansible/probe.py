@@ -61,6 +61,8 @@ class Prober:
         synced = self._spec.synced_files if instance.is_head else ()
         variables = {
             "mark": self.mark(instance),
+            "is_head": instance.is_head,
+            "is_local": instance.host.local,
             "engine": (docker and ("podman" if docker.get("use_podman") else "docker")) or "",
             "container": docker.get("container_name", ""),
             "internal_name": instance.host.internal_address,
@@ -138,7 +140,8 @@ def _is_ip(text: str) -> bool:
 
 def _cause(host: Host, exit_code: int, said: str) -> str:
     if "IDENTIFICATION HAS CHANGED" in said:
-        return f"its host key has changed. If you expect that, run: ssh-keygen -R {host.address}"
+        known_as = host.address if host.port in (None, 22) else f"'[{host.address}]:{host.port}'"
+        return f"its host key has changed. If you expect that, run: ssh-keygen -R {known_as}"
     lines = [line.strip() for line in said.splitlines() if line.strip()]
     # Behind a proxy, ssh's last words are only that the connection closed.
     telling = [line for line in lines if not re.search("UNKNOWN|kex_exchange|stdio forw", line)]

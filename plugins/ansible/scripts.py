@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-import posixpath
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -17,15 +17,15 @@ from rayherd.api import (
     Environment,
     Host,
     Job,
-    Mount,
     NodeType,
     Step,
     file_name,
     routable_address,
 )
-from rayherd.plugins.ansible.fingerprints import container_settings, rsync_filters
+from rayherd.plugins.ansible.copying import binds, copy_mount, copy_synced
+from rayherd.plugins.ansible.fingerprints import container_settings
 from rayherd.plugins.ansible.playbook_files import host_functions
-from rayherd.plugins.ansible.probe import Look, Prober
+from rayherd.plugins.ansible.probe import Look, Prober, findings
 from rayherd.plugins.ansible.shell import assign, home_relative, in_shell, prelude, with_head_flags
 
 _STAMPED = {
@@ -34,9 +34,9 @@ _STAMPED = {
     Step.SETUP: ("setup", "setup_mounts"),
     Step.START: ("start",),
 }
-# Nanoseconds count, or an edit within the second of the last copy would be missed.
-_RSYNC = ("rsync", "--archive", "--no-owner", "--no-group", "--modify-window=-1", "--protect-args")
 TOKEN_MOUNT = "./.ray/auth_token"
+# The host waits up to 30 s for an earlier job's step to end.
+_SEND_S = 40
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,32 @@ class Scripts:
         self, spec: ClusterSpec, prober: Prober, job: Job, secrets: Mapping[str, str]
     ) -> None:
         self._spec, self._prober, self._job, self._secrets = spec, prober, job, secrets
+        self._name = f"run.{os.urandom(4).hex()}"
+
+    def path(self, work: Work) -> str:
+        """Where the host keeps its script, as a shell word."""
+        return f"~/{self._prober.folder(work.assignment.instance)}/{self._name}"
+
+    def send(self, work: Work) -> str:
+        """Give the host its script, which may hold secrets, over standard input: raw has none.
+
+        Returns the cause if that failed.
+        """
+        path = self.path(work)
+        text = shlex.quote(self._for_host(work))
+        keep = f"umask 077 && mkdir -p {path.rpartition('/')[0]} && printf %s {text} >{path}"
+        done = self._prober.ssh.run(work.host, f"{keep} && exec bash {path} begin", _SEND_S)
+        found = findings(done.stdout)
+        if found["begun"]:
+            return ""
+        causes = [line.split(" ", 3)[-1] for line in found["failed"]] or done.stderr.splitlines()
+        return "".join(filter(str.isprintable, "".join(causes[-1:])))[:300] or "no reason given"
+
+    def take_back(self, work: Work) -> None:
+        """For a run that was cut short between two steps."""
+        self._prober.ssh.run(work.host, f"rm -f {self.path(work)}", 2)
 
     def write(self, work: Work, folder: Path) -> None:
-        (folder / "run").write_text(self._for_host(work))
         (folder / "local").write_text(self._for_controller(work, folder))
         (folder / "ssh").write_text(self._remote_shell(work.host))
         if Step.SYNCED_FILES in work.steps and self._job.head:
@@ -86,8 +109,12 @@ class Scripts:
             # It makes `ray status` and request_resources() use the state that we read.
             "RAY_enable_autoscaler_v2": "1" if instance.is_head else "",
             "RAYHERD_NODE": self._prober.mark(instance),
+            "RAYHERD_HOST": self._host_mark(work),
         }
         return {name: value for name, value in variables.items() if value}
+
+    def _host_mark(self, work: Work) -> str:
+        return f"{file_name(self._spec.name)}/{file_name(work.host.name)}"
 
     def _for_host(self, work: Work) -> str:
         spec, assignment, node_type = self._spec, work.assignment, work.node_type
@@ -96,7 +123,7 @@ class Scripts:
         on_host = prelude(Environment(variables=spec.environment.variables), common)
         for_setup = prelude(spec.environment, common, must_activate=False)
         for_start = prelude(spec.environment, common | self.ray_variables(work))
-        start = node_type.start_commands
+        start, stop = node_type.start_commands, node_type.stop_commands
         if is_head:
             start = tuple(with_head_flags(c, address if work.look.nameless else "") for c in start)
         mounts_token = any(home_relative(mount.target) == TOKEN_MOUNT for mount in spec.mounts)
@@ -110,9 +137,13 @@ class Scripts:
             ),
             "setup_commands": commands(Step.SETUP, for_setup, node_type.setup_commands),
             "start_commands": commands(Step.START, for_start, start),
-            "stop_commands": [in_shell(for_setup, text) for text in node_type.stop_commands],
+            "stop_commands": [in_shell(for_setup, text) for text in stop],
             "command_timeout": math.ceil(spec.timeouts.command),
-            "is_head": is_head,
+            # Half of the time for a stop is kept for ending the processes.
+            "stop_command_timeout": math.ceil(
+                min(spec.timeouts.command, spec.timeouts.stop / 2 / max(1, len(stop)))
+            ),
+            "host_mark": self._host_mark(work),
             "restarts": Step.START in work.steps,
             "take_over": assignment.take_over,
             "final": assignment.final,
@@ -152,23 +183,19 @@ class Scripts:
                 "size_shm": not docker.get("disable_shm_size_detection") and not sized,
                 "detect_gpus": not docker.get("disable_automatic_runtime_detection"),
                 "container_settings": container_settings(self._spec, node_type),
-                "bind_sources": [_bound_from(mount) for mount in self._spec.mounts],
-                "bind_targets": [home_relative(_file_target(m)) for m in self._spec.mounts],
+                **binds(self._spec),
             }
         )
 
     def _for_controller(self, work: Work, folder: Path) -> str:
-        node = self._prober.folder(work.assignment.instance)
-        receive = (
-            f"umask 077 && mkdir -p {node} && cat >{node}/run.$$ && mv {node}/run.$$ {node}/run"
-            f" && bash {node}/run begin"
-        )
+        spec, node_type, stages = self._spec, work.node_type, self._job.directory / "synced"
+        bound_in = self._prober.folder(work.assignment.instance) if node_type.docker else ""
+        mounts = spec.mounts if Step.MOUNTS in work.steps else ()
         gate = shlex.quote(str(self._job.directory / "gate"))
         socket = shlex.quote(str(self._prober.ssh.socket(work.host)))
         cases = {
-            "prepare": [f"sh ./ssh host {shlex.quote(shlex.join(['sh', '-c', receive]))} <run"],
-            "mounts": [self._copy_mount(mount, work) for mount in self._spec.mounts],
-            "synced_files": [self._copy_synced(path, work) for path in self._spec.synced_files],
+            "mounts": [copy_mount(spec, mount, work.host, bound_in) for mount in mounts],
+            "synced_files": [copy_synced(spec, p, node_type, stages) for p in spec.synced_files],
             "wait_for_head": [f"flock -s {gate} grep -q open {gate} || ! echo rayherd:no_head yes"],
             "reconnect": [f"ssh -F none -S {socket} -O stop host 2>/dev/null || true"],
         }
@@ -182,71 +209,6 @@ class Scripts:
         if host.local:
             return 'shift; cd; exec sh -c "$*"\n'
         return f'shift; exec {shlex.join(self._prober.ssh.command(host, "")[:-1])} "$@"\n'
-
-    def _copy_mount(self, mount: Mount, work: Work) -> str:
-        target, options = home_relative(_file_target(mount)), rsync_filters(self._spec)
-        if work.node_type.docker:
-            target = f"{self._prober.folder(work.assignment.instance)}/{_bound_from(mount)}"
-        if mount.source.is_dir():
-            return self._rsync(options, f"{mount.source}/", "host:./", target)
-        # A container sees a bound file by its inode, which rsync would otherwise replace.
-        options = ["--inplace"] if work.node_type.docker else []
-        folder, name = posixpath.split(target)
-        return self._rsync(options, str(mount.source.resolve()), f"host:./{name}", folder)
-
-    def _copy_synced(self, path: str, work: Work) -> str:
-        folder, name = posixpath.split(posixpath.normpath(home_relative(path)))
-        stage = self._job.directory / "synced" / file_name(path)
-        head_type = self._spec.node_types[self._spec.head_node_type]
-        options = ["--ignore-missing-args", *rsync_filters(self._spec)]
-        pull = self._rsync(options, f"host:./{name}", f"{stage}/", folder, head_type, "head-ssh")
-        done = shlex.quote(f"{stage}.done")
-        once = f"[ -e {done} ] || {{ {pull} && : >{done}; }}"
-        source = shlex.quote(f"{stage}/{name}")
-        push = self._rsync([], f"{stage}/{name}", "host:./", folder, work.node_type)
-        return (
-            f"mkdir -p {shlex.quote(str(stage))}\n"
-            f"flock {shlex.quote(str(stage))} sh -c {shlex.quote(once)}\n"
-            f"[ ! -e {source} ] || {push}"
-        )
-
-    def _rsync(
-        self,
-        options: list[str],
-        source: str,
-        target: str,
-        remote_folder: str,
-        inside: NodeType | None = None,
-        shell: str = "ssh",
-    ) -> str:
-        """The remote side works from within its folder, so no shell or glob sees the path."""
-        enter = 'cd && mkdir -p -- "$0" && cd -- "$0" && exec rsync "$@"'
-        if source.startswith("host:"):
-            enter = 'cd && { cd -- "$0" 2>/dev/null || cd /proc/sys; } && exec rsync "$@"'
-        remote = ["sh", "-c", enter, remote_folder or "."]
-        if inside and inside.docker:
-            engine = "podman" if inside.docker.get("use_podman") else "docker"
-            remote = [engine, "exec", "-i", inside.docker["container_name"], *remote]
-        limit = [
-            "timeout",
-            "--verbose",
-            "--foreground",
-            str(math.ceil(self._spec.timeouts.command)),
-        ]
-        transport = [f"--rsh=sh ./{shell}", f"--rsync-path={shlex.join(remote)}"]
-        return shlex.join([*limit, *_RSYNC, *options, *transport, source, target])
-
-
-def _file_target(mount: Mount) -> str:
-    """A file that is mounted on a folder keeps its name."""
-    into_folder = mount.target == "~" or mount.target.endswith("/")
-    if into_folder and not mount.source.is_dir():
-        return posixpath.join(mount.target, mount.source.name)
-    return mount.target
-
-
-def _bound_from(mount: Mount) -> str:
-    return f"mounts/{file_name(mount.target)}"
 
 
 def _head_port(commands: tuple[str, ...]) -> str:

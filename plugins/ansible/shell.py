@@ -17,7 +17,17 @@ fi"""  # noqa: E501
 
 # `ray stop` would end every process of the user's that looks like Ray, whoever owns it. Our own
 # stop, which ends this node's and no other, runs before the start commands.
-_TAME_RAY_STOP = 'ray() { [ "${1-}" = stop ] || command ray "$@"; }'
+# Under extdebug, bash skips a command for which the DEBUG trap fails, so the text stays as it is.
+_RAY_STOP = (
+    r"^((\w+=\S*|env|command|exec|nohup|timeout|[0-9.]+[smh]?|-\S+|uv run|conda run( -[np] \S+)?) )*"
+    r"""["']?((\S*/)?ray|\$\{?RAY\w*\}?)["']?( -\S+)* stop( |$)"""
+)
+_TAME_RAY_STOP = f"""\
+rayherd_ray_stop={shlex.quote(_RAY_STOP)}
+shopt -s extdebug
+trap '[[ $BASH_COMMAND != *\\ stop* || ! $BASH_COMMAND =~ $rayherd_ray_stop ]]' DEBUG"""
+# The trap does not reach into `bash -c`, and would leave the `yes` of `yes | ray stop` blocked.
+_TAME_BY_NAME = 'ray() { [ "${1-}" = stop ] || command ray "$@"; }; export -f ray'
 
 
 def assign(variables: Mapping[str, str | int | bool | Sequence[str]]) -> str:
@@ -58,8 +68,13 @@ def prelude(
 
 def in_shell(before: str, command: str) -> str:
     """The text for one operator's command, which stays exactly as written."""
-    tame = _TAME_RAY_STOP if re.search(r"\bray\s+stop\b", command) else ""
-    return f"{before}\n{tame}\neval -- {shlex.quote(command)}"
+    lines = [before]
+    piped_into = re.search(r"(?<!\|)\|(?!\|)[^;&|]*\sstop\b", command)
+    if re.search(r"(?is)ray.*\sstop\b", command) and not piped_into:
+        lines.append(_TAME_RAY_STOP)
+    if piped_into or re.search(r"(?s)\bbash\s.*\bray\s+stop\b", command):
+        lines.append(_TAME_BY_NAME)
+    return "\n".join([*lines, f"eval -- {shlex.quote(command)}"])
 
 
 def with_head_flags(command: str, node_address: str = "") -> str:
@@ -67,7 +82,9 @@ def with_head_flags(command: str, node_address: str = "") -> str:
     flags = " --no-monitor"
     if node_address and "--node-ip-address" not in command:
         flags += f" --node-ip-address={node_address}"
-    start = r"(?i)ray[^\s;&|]*(?:\s+-\S+)*\s+start\s(?:[^;&|\n]|(?<=\\)\n)*?(?<=\s)--head(?![\w=-])"
+    # Straight after `start`, so that it does not matter how the other flags are written.
+    program = r"""(?:(?<![\w.-])ray(?:\.scripts\.scripts)?|\$\{?(?i:ray)\w*\}?)["']?"""
+    start = rf"{program}(?:[ \t]+-\S+)*(?:[ \t]|\\\n)+start(?=[ \t]|\\\n)"
     return re.sub(start, lambda found: found[0] + flags, command)
 
 

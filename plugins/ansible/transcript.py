@@ -6,6 +6,7 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rayherd.api import Failure, Fault, HostFacts, Job, Outcome, Step, write_private
@@ -14,7 +15,17 @@ from rayherd.plugins.ansible.scripts import Work
 from rayherd.plugins.ansible.secrets import mask
 
 _RESULTS = ("runner_on_ok", "runner_on_failed", "runner_on_unreachable")
-_STEP_OF_FILE = {"initialize": "initialization", "ray_start": "start", "ray_stop": "stop"}
+_SAYS_NOTHING = ("non-zero return code", "All items completed", "One or more items failed")
+_STREAMS = ("stdout", "stderr", "module_stdout", "module_stderr")
+_STEP_OF_FILE = {
+    "initialize.yml": "initialization",
+    "ray_start.yml": "start",
+    "ray_stop.yml": "stop",
+    "wait_for_head.yml": "start",
+    **{
+        f"{n}.yml": n for n in ("mounts", "container", "synced_files", "setup", "finish", "abandon")
+    },
+}
 # Colours, and whatever else could drive the terminal of someone who reads the log.
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -29,6 +40,8 @@ class Transcript:
         self._path = job.log_path(work.host.name + suffix)
         self._failure: Failure | None = None
         self._task = ""
+        #: The hook point whose tasks ran last.
+        self._point = "prepare"
         self._began = time.monotonic()
         write_private(self._path, "")
 
@@ -37,22 +50,24 @@ class Transcript:
         data = event["event_data"]
         if event["event"] == "runner_on_start":
             self._task, self._began = data["task"], time.monotonic()
+            if hook := re.fullmatch(r"Run your (\w+) tasks", self._task):
+                self._point = hook[1]
             self._job.progress(self._id, self._task[:1].lower() + self._task[1:])
         if event["event"] not in _RESULTS:
             return None
         result = data.get("res") or {}
         results = [r for r in result.get("results", [result]) if isinstance(r, dict)]
-        output = "\n".join(f"{r.get('stdout', '')}\n{r.get('stderr', '')}" for r in results)
+        output = "\n".join(str(r.get(stream, "")) for r in results for stream in _STREAMS)
         found = findings(output)
-        if not found["end"] or found["finished"]:
+        if self._step(data) != "abandon":
             self._log(f"{data['task']} ({time.monotonic() - self._began:.1f} s)", output, result)
         if event["event"] == "runner_on_unreachable" and not result.get("ignore_unreachable"):
             cause = self._line(str(results[-1].get("msg", "")))
-            lost = self._fault(f"went away during {self._task!r}: {cause}", _step(data))
+            lost = self._fault(f"went away during {self._task!r}: {cause}", self._step(data))
             return Outcome(self._id, self._failure or lost)
         if event["event"] == "runner_on_failed" and not data.get("ignore_errors"):
             # What fails while cleaning up is not the cause.
-            if _step(data) != "abandon":
+            if self._step(data) != "abandon":
                 self._failure = self._explain(data, found, output, result)
         elif found["end"]:
             seen = facts(found, via_head=bool(self.work.host.jump))
@@ -88,15 +103,22 @@ class Transcript:
             total = len(getattr(self.work.node_type, f"{step}_commands", ()))
             if number:
                 cause = f"{step} command {number} of {total} {cause}"
-            elif code != "-" or "timed out" in cause:
-                cause = f"a {step} command {cause}"
             exit_code = None if code == "-" else int(code)
             return Failure(Fault.FAILED, cause, step, exit_code, number, str(self._path))
-        code = result.get("rc")
-        cause = f"exited with {code}" if code else f"failed: {self._line(str(result.get('msg')))}"
-        summary = f"task {self._line(data['task'])!r} {cause}"
+        result = next(filter(_has_failed, result.get("results", ())), result)
+        code, step = result.get("rc"), self._step(data)
+        message = result.get("msg") or result.get("reason") or result.get("censored") or ""
+        cause = f"exited with {code}" if code else f"failed: {self._line(str(message))}"
+        whose = f"{step} task" if step == self._point else "task"
+        summary = f"{whose} {self._line(data['task'])!r} {cause}"
         exit_code = code if isinstance(code, int) else None
-        return Failure(Fault.FAILED, summary, _step(data), exit_code, log=str(self._path))
+        return Failure(Fault.FAILED, summary, step, exit_code, log=str(self._path))
+
+    def _step(self, data: Mapping[str, Any]) -> str:
+        """The step of one of our files, or else the point at which the operator's task runs."""
+        path = Path(str(data.get("task_path", "")).rpartition(":")[0])
+        is_hook = any(path.is_relative_to(hook.path) for hook in self.work.node_type.hooks)
+        return self._point if is_hook else _STEP_OF_FILE.get(path.name, self._point)
 
     def _fault(self, summary: str, step: str) -> Failure:
         return Failure(Fault.FAILED, summary, step, log=str(self._path))
@@ -109,8 +131,9 @@ class Transcript:
             elif line.strip() and not line.startswith(("rayherd:", "Shared connection to")):
                 # A progress bar rewrites its line; the last state is enough.
                 lines.append("  " + line.removeprefix("| ").rstrip("\r").rpartition("\r")[2])
-        message = result.get("msg")
-        if message and message not in ("non-zero return code", "All items completed"):
+        failed = next(filter(_has_failed, result.get("results", ())), result)
+        message = failed.get("msg") or failed.get("reason")
+        if message and message not in _SAYS_NOTHING:
             lines.append(f"  {message if isinstance(message, str) else json.dumps(message)}")
         with self._path.open("a", encoding="utf-8") as log:
             log.write(self._clean("\n".join(lines)) + "\n")
@@ -122,6 +145,5 @@ class Transcript:
         return _CONTROL.sub("", mask(text, self._secrets))
 
 
-def _step(data: Mapping[str, Any]) -> str:
-    name = str(data.get("task_path", "")).rpartition("/")[2].partition(".")[0]
-    return _STEP_OF_FILE.get(name, name)
+def _has_failed(result: object) -> bool:
+    return isinstance(result, dict) and bool(result.get("failed"))

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from rayherd.api import Assignment, ClusterSpec, Failure, Fault, Job, NodeType, Outcome, Step
 from rayherd.plugins.ansible.play import Play
@@ -26,25 +27,28 @@ class Waves:
         self._slots = threading.Semaphore(limit)
         self._arrivals: queue.Queue[Work | None] = queue.Queue()
         self._crowded = False
+        #: The hosts that may still hold their script, by instance id.
+        self._unfinished: dict[str, Work] = {}
 
     def run(self, assignments: Sequence[Assignment]) -> None:
         job = self._job
+        steps = {step for assignment in assignments for step in assignment.steps}
         try:
-            secrets = read_secrets(self._spec)
+            secrets = read_secrets(self._spec) if steps & {Step.SETUP, *_ALWAYS} else {}
         except MissingSecret as error:
-            if any(Step.STOP not in assignment.steps for assignment in assignments):
+            if Step.STOP not in steps:
                 for assignment in assignments:
                     failure = Failure(Fault.MISCONFIGURED, str(error), step="prepare")
                     job.report(Outcome(assignment.instance.id, failure))
                 return
             secrets = {}
+        self._scripts = scripts = Scripts(self._spec, self._prober, job, secrets)
         self._crowded = len(assignments) > self._limit
         gate_is_open = self._guard_gate()
         threading.Thread(target=self._admit, args=(assignments,), daemon=True).start()
         # Load it while the hosts are being probed.
         import ansible_runner  # noqa: F401
 
-        scripts = Scripts(self._spec, self._prober, job, secrets)
         plays: list[threading.Thread] = []
         expected = len(assignments)
         while expected and not job.cancelled:
@@ -57,6 +61,8 @@ class Waves:
                 plays[-1].start()
         for thread in plays:
             thread.join()
+        with ThreadPoolExecutor(self._limit) as threads:
+            threads.map(scripts.take_back, list(self._unfinished.values()))
 
     def _gather(self, expected: int) -> tuple[list[Work], int]:
         wave: list[Work] = []
@@ -130,12 +136,21 @@ class Waves:
             )
         elif self._spec.mounts and Step.MOUNTS in steps and not look.has_rsync:
             failure = Failure(Fault.FAILED, "has no rsync, which file_mounts need", step="mounts")
+        elif Step.SYNCED_FILES in steps and not (look.has_rsync or node_type.docker):
+            cause = "has no rsync, which cluster_synced_files need"
+            failure = Failure(Fault.FAILED, cause, step="synced_files")
+        elif steps and not self._job.cancelled:
+            work = self._unfinished[instance.id] = Work(assignment, node_type, look, steps)
+            if not (cause := self._scripts.send(work)):
+                return work
+            failure = Failure(Fault.FAILED, f"cannot take its script: {cause}", step="prepare")
         if failure or not steps:
             self._job.report(Outcome(instance.id, failure, facts))
-            return None
-        return Work(assignment, node_type, look, steps)
+        return None
 
-    def _finish(self, work: Work, outcome: Outcome) -> None:
+    def _finish(self, work: Work, outcome: Outcome, cut_short: bool) -> None:
+        if not cut_short:
+            del self._unfinished[outcome.instance_id]
         self._job.report(outcome)
         if self._crowded and not work.assignment.instance.is_head:
             # Each open connection is a process, so their number is held to the limit too.

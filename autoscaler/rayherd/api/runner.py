@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rayherd.api.ansible import AnsibleConfig
-from rayherd.api.files import file_name, make_private_dir
+from rayherd.api.files import make_private_dir
+from rayherd.api.inventories import readable_inventories
 from rayherd.model.spec import ClusterSpec
 
 #: The group that holds the hosts of a run.
@@ -23,6 +24,12 @@ _CONTROLLER = {
         "ansible_become": False,
         "ansible_python_interpreter": sys.executable,
     }
+}
+_RUNNER_HABITS = {
+    # The runner turns key checking off unless told otherwise; each host's options decide.
+    "ANSIBLE_HOST_KEY_CHECKING": "True",
+    # It drops the whole result of a task that printed more than 350 kB.
+    "MAX_EVENT_RES": str(2**40),
 }
 _SUPERVISOR = Path(__file__).with_name("_supervisor.py")
 
@@ -52,16 +59,15 @@ def run_playbook(
         forks=len(hosts),
         quiet=True,
         fact_cache_type="memory",
-        # The runner turns key checking off unless told otherwise; each host's options decide.
-        envvars={**environment, "ANSIBLE_HOST_KEY_CHECKING": "True"},
+        envvars={**environment, **_RUNNER_HABITS},
         settings={"suppress_output_file": True, "pexpect_timeout": 1},
     )
     config.prepare()
     config.cwd = str(spec.path.parent)
-    sources = [*spec.inventories, _write_inventory(directory, hosts, bool(spec.inventories))]
-    (directory / "limit").write_text("\n".join(hosts))
+    theirs = readable_inventories(spec.inventories, directory)
+    sources = [*theirs, _write_inventory(directory, hosts, bool(spec.inventories))]
     arguments = [f"--inventory={source}" for source in sources]
-    arguments += [f"--limit=@{directory / 'limit'}", f"--forks={len(hosts)}", str(playbook)]
+    arguments += [f"--limit={JOB_GROUP}", f"--forks={len(hosts)}", str(playbook)]
 
     # The runner would save the environment in an artifact, so it goes through a pipe instead.
     # Closing that pipe, as our death does too, is what ends Ansible.
@@ -109,5 +115,5 @@ def _write_inventory(
         for name, variables in hosts.items():
             ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}
             cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
-            (host_vars / f"{file_name(name)}.json").write_text(json.dumps(ours | cleared))
+            (host_vars / f"{name}.json").write_text(json.dumps(ours | cleared))
     return inventory

@@ -92,9 +92,11 @@ class Ssh:
 
 def _capture(command: list[str], stdin: str, timeout: float) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(
-            command, input=stdin, capture_output=True, timeout=timeout, errors="replace"
-        )
+        # Bytes, so that neither the locale nor newline translation can change the text.
+        sent = stdin.encode(errors="surrogateescape")
+        done = subprocess.run(command, input=sent, capture_output=True, timeout=timeout)
+        said = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+        return subprocess.CompletedProcess(command, done.returncode, *said)
     except subprocess.TimeoutExpired:
         cause = f"no answer within {timeout:g} s"
     except FileNotFoundError:

@@ -1,0 +1,138 @@
+"""Which edits make which hosts out of date. No host is needed."""
+
+import os
+from dataclasses import asdict
+
+import pytest
+import yaml
+
+from rayherd.api import STOCK_PLAYBOOKS, Context
+from rayherd.config.loader import load
+from rayherd.plugins.ansible import fingerprints
+from tests.rack.lab import eventually
+
+TASKS = "- ansible.builtin.ping:\n"
+SETUP = {"setup", "start"}
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.config = {
+            "provider": {"type": "local", "head_ip": "h"},
+            "head_node_type": "head",
+            "available_node_types": {"head": {}, "cpu": {"hosts": ["c"]}, "gpu": {"hosts": ["g"]}},
+            "setup_commands": ["true"],
+        }
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def stamps(self):
+        self.write("cluster.yaml", yaml.safe_dump(self.config))
+        loaded = load(self.folder / "cluster.yaml")
+        installer = loaded.installer_class(Context(loaded.spec, self.folder / "state"))
+        return {name: asdict(installer.fingerprints(name)) for name in loaded.spec.node_types}
+
+    def outdated_by(self, name, text):
+        """The parts of each node type's stamp that change when the file is written."""
+        before = self.stamps()
+        self.write(name, text)
+        changed = {
+            node_type: {part for part, value in stamp.items() if value != before[node_type][part]}
+            for node_type, stamp in self.stamps().items()
+        }
+        return {node_type: parts for node_type, parts in changed.items() if parts}
+
+
+def everywhere(parts):
+    return dict.fromkeys(("head", "cpu", "gpu"), parts)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    return Cluster(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("point", "outdated"),
+    [
+        ("after_mounts", {"gpu": {"mounts", "setup_mounts"}}),
+        ("before_setup", {"gpu": SETUP}),
+        ("after_start", {"gpu": {"start"}}),
+        ("before_stop", {}),
+    ],
+)
+def test_editing_a_role_outdates_just_its_phase_on_its_node_type(cluster, point, outdated):
+    cluster.write("roles/driver/tasks/main.yml", TASKS)
+    cluster.config["available_node_types"]["gpu"]["tasks"] = {point: ["roles/driver"]}
+
+    assert cluster.outdated_by("roles/driver/templates/a.j2", "new") == outdated
+
+
+def test_a_hook_named_like_a_stock_file_does_not_replace_it(cluster):
+    cluster.write("setup.yml", TASKS)
+    cluster.config["available_node_types"]["gpu"]["tasks"] = {"after_start": ["setup.yml"]}
+
+    assert cluster.outdated_by("setup.yml", TASKS * 2) == {"gpu": {"start"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "outdated"),
+    [
+        ("playbooks/setup.yml", TASKS, everywhere(SETUP)),
+        ("ray_start.yml", TASKS, everywhere({"start"})),
+        ("setup.yml", (STOCK_PLAYBOOKS / "setup.yml").read_text(), {}),
+        ("setup.yml", "- {name: Mine, hosts: all}\n", {}),
+        ("container.yml", "services: {}\n", {}),
+    ],
+)
+def test_only_an_edited_task_list_counts_as_a_stock_files_replacement(
+    cluster, name, text, outdated
+):
+    assert cluster.outdated_by(name, text) == outdated
+
+
+def test_files_that_a_mount_leaves_out_are_not_in_its_hash(cluster):
+    cluster.write("code/sub/.gitignore", "*.bin\n")
+    cluster.config |= {
+        "file_mounts": {"~/code": "code"},
+        "rsync_exclude": ["*.log"],
+        "rsync_filter": [".gitignore"],
+    }
+
+    assert cluster.outdated_by("code/sub/a.log", "") == {}
+    assert cluster.outdated_by("code/sub/a.bin", "") == {}
+    assert cluster.outdated_by("code/a.bin", "") == everywhere({"mounts", "setup_mounts"})
+
+
+def test_a_pattern_that_matches_nothing_leaves_the_hash_as_it_was(cluster):
+    for name in ("a", "sub/é b", "sub/new\nline", "sub/deep/\\#012"):
+        cluster.write(f"code/{name}", "text")
+    (cluster.folder / "code/link").symlink_to("sub")
+    os.mkfifo(cluster.folder / "code/fifo")
+    cluster.config["file_mounts"] = {"~/code": "code"}
+    before = cluster.stamps()
+
+    cluster.config["rsync_exclude"] = ["nothing"]
+
+    assert cluster.stamps() == before
+
+
+def test_an_edit_of_the_same_size_in_the_same_instant_is_noticed(cluster):
+    cluster.write("code/a", "0")
+    cluster.config["file_mounts"] = {"~/code": "code"}
+
+    assert all(cluster.outdated_by("code/a", digit) for digit in "12345")
+
+
+def test_an_unchanged_mount_is_not_read_again(cluster, monkeypatch):
+    cluster.write("code/a", "text")
+    cluster.config["file_mounts"] = {"~/code": "code"}
+    eventually(lambda: cluster.stamps() and (cluster.folder / "state/file-hashes.json").exists())
+    before = cluster.stamps()
+
+    monkeypatch.setattr(fingerprints, "_file_hash", lambda path: pytest.fail(f"read {path}"))
+
+    assert cluster.stamps() == before

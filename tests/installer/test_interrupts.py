@@ -1,0 +1,107 @@
+"""Nothing outlives a job, and ansible-runner's habits stay undone."""
+
+import contextlib
+import signal
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from rayherd.api import run_playbook
+from tests.rack.lab import eventually
+
+SLOW = "sleep 9999"
+
+
+def helpers(rack):
+    """The controller's processes, less its own and the shared connections, which time out."""
+    listing = subprocess.check_output(["ip", "netns", "pids", rack.namespace("c")], text=True)
+    lines = []
+    for pid in listing.split():
+        with contextlib.suppress(OSError):
+            lines.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip())
+    return [line for line in lines if line and line != "sleep infinity" and "[mux]" not in line]
+
+
+def scripts(bench, host):
+    return list(bench.rack.host_home(host).glob(f".rayherd/{bench.name}/*/run*"))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["cancelled", "killed"])
+def test_no_child_and_no_remote_command_outlives_a_job(bench, ending):
+    bench.write("ansible.cfg", "[ssh_connection]\nusetty = false\n")
+    bench.write("slow.yml", f"- ansible.builtin.raw: {SLOW}\n  when: rayherd_is_head\n")
+    bench.edit(
+        tasks={"before_setup": ["slow.yml"]},
+        setup_commands=[f"trap '' HUP TERM; {SLOW} & {SLOW}"],
+    )
+
+    with bench.begin(0, 1) as job:
+        eventually(lambda: bench.running(0, SLOW) and len(bench.running(1, SLOW)) == 2)
+        job.send_signal(ending)
+
+    eventually(lambda: not bench.leftovers() and not helpers(bench.rack), timeout=20)
+    assert scripts(bench, 1) == []
+    assert ending == signal.SIGKILL or scripts(bench, 0) == []
+
+
+def test_a_new_job_ends_the_step_that_an_earlier_one_left_running(bench):
+    bench.edit(setup_commands=[SLOW, "touch never"])
+    with bench.begin(1) as earlier:
+        eventually(lambda: bench.running(1, SLOW))
+        bench.edit(setup_commands=["touch later"])
+
+        bench.apply(1)
+
+        assert '"fault": "failed"' in earlier.stdout.read()
+    assert not bench.running(1, SLOW)
+    assert (bench.read(1, "later"), bench.read(1, "never")) == ("", None)
+
+
+def test_a_host_that_goes_away_during_a_step_is_reported(bench):
+    bench.edit(setup_commands=[SLOW])
+    with bench.begin(1) as job:
+        eventually(lambda: bench.running(1, SLOW))
+        bench.rack.sh(1, "kill -KILL $(pgrep -u ops -x sshd)", root=True)
+
+        assert "went away during 'Run the setup commands'" in job.stdout.read()
+    eventually(lambda: not bench.running(1, SLOW))
+
+
+def test_more_hosts_than_may_be_in_flight_take_turns(bench):
+    shared = bench.rack.folder / "turns"
+    shared.mkdir()
+    shared.chmod(0o777)
+    turn = f"mkdir {shared}/mine && echo $HOSTNAME >>{shared}/done && rmdir {shared}/mine"
+    bench.edit(installer={"max_hosts_in_flight": 1}, setup_commands=[turn])
+
+    bench.set_up(1, 2)
+
+    assert (shared / "done").read_text().split() == ["node1", "node2"]
+
+
+def test_runs_share_nothing_and_leave_no_environment_or_signal_handler(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "do-not-save")
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=())
+    playbook = tmp_path / "site.yml"
+    playbook.write_text(
+        "- hosts: rayherd_job\n  gather_facts: false\n  tasks:\n"
+        "  - raw: echo {{ word | default('none') }} $(grep SigIgn /proc/self/status)\n"
+    )
+    handlers = list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)))
+
+    def run(name, **variables):
+        events = []
+        hosts = {name: {"ansible_connection": "local", **variables}}
+        run_playbook(spec, playbook, hosts, tmp_path / name, events.append)
+        [result] = [event["event_data"] for event in events if event["event"] == "runner_on_ok"]
+        word, _, ignored = result["res"]["stdout"].split()
+        return result["host"], word, bool(int(ignored, 16) & 1 << signal.SIGHUP - 1)
+
+    assert run("first", word="given") == ("first", "given", False)
+    assert run("second") == ("second", "none", False)
+    assert list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))) == handlers
+    saved = (path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert not any(b"do-not-save" in text for text in saved)
