@@ -25,7 +25,7 @@ START = "echo ${RAY_CLOUD_INSTANCE_ID:-x} ${RAY_NODE_TYPE_NAME:-x} > /dev/udp/10
 FORKS = 64
 
 
-def with_rayherd(lab):
+def with_rayherd(lab, cap_s):
     lab.edit(
         file_mounts={"~/app": "app"},
         setup_commands=SETUP,
@@ -34,10 +34,10 @@ def with_rayherd(lab):
         timeouts=None,
     )
     with contextlib.redirect_stdout(io.StringIO()):
-        lab.up(timeout=900)
+        lab.up(timeout=cap_s)
 
 
-def with_ssh(lab):
+def with_ssh(lab, _):
     def set_up(index):
         target = f"{lab.rack.address(index)}:app/"
         copy = ["rsync", "-a", "-e", shlex.join(ssh_arguments(lab)), f"{lab.folder}/app/", target]
@@ -47,7 +47,7 @@ def with_ssh(lab):
     side_by_side(set_up, range(lab.rack.size))
 
 
-def with_ansible(lab):
+def with_ansible(lab, cap_s):
     """Given every ordinary advantage: pipelining, no facts, and as many forks as rayherd has."""
     tasks = [{"copy": {"src": "app/", "dest": "~/app/"}}]
     tasks += [{"shell": {"cmd": command, "executable": "/bin/bash"}} for command in (*SETUP, START)]
@@ -68,8 +68,10 @@ def with_ansible(lab):
         lab.rack.on_controller(*command, cwd=lab.folder),
         env=lab.environment(**settings),
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         check=True,
+        timeout=cap_s,
     )
 
 
@@ -131,7 +133,8 @@ class PeakMemory:
         return self.megabytes
 
 
-def one_run(way, hosts, delay_ms):
+def one_run(way, hosts, delay_ms, cap_s):
+    """Seconds, or None if it was stopped at the cap; and peak megabytes."""
     with Rack(hosts) as rack:
         lab = Lab(rack)
         for number in range(20):
@@ -150,20 +153,25 @@ def one_run(way, hosts, delay_ms):
                 gcs.stdout.readline()
                 time.sleep(0.5)
                 memory = PeakMemory(rack)
-                seconds = timed(lambda: WAYS[way](lab))
+                seconds = timed(lambda: WAYS[way](lab, cap_s))
+            except subprocess.TimeoutExpired:
+                return None, memory.stop()
             finally:
                 gcs.kill()
         assert all(lab.read(index, "work/log") == "done\n" for index in range(hosts))
         return seconds, memory.stop()
 
 
-def measure(rounds=1, sizes=(16, 64, 200), delays=(0, 50), ways=tuple(WAYS)):
+def measure(rounds=1, sizes=(16, 64, 200), delays=(0, 50), ways=tuple(WAYS), ansible_cap=5.5):
     rows = []
     for delay_ms in delays:
         for hosts in sizes:
             row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": rounds}
             for way in ways:
-                runs = [one_run(way, hosts, delay_ms) for _ in range(rounds)]
+                cap_s = 900
+                if way == "ansible" and row.get("rayherd"):
+                    cap_s = row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
+                runs = [one_run(way, hosts, delay_ms, cap_s) for _ in range(rounds)]
                 row[way] = median([seconds for seconds, _ in runs])
                 row[f"{way}_mb"] = max(megabytes for _, megabytes in runs)
             rows.append(show(row))
@@ -176,4 +184,5 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", type=int, nargs="+", default=(16, 64, 200))
     parser.add_argument("--delays", type=int, nargs="+", default=(0, 50))
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
+    parser.add_argument("--ansible-cap", type=float, default=5.5, help="times rayherd's time")
     measure(**vars(parser.parse_args()))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import AnsibleConfig, Problem, Severity, read_text
+from rayherd.api import AnsibleConfig, Problem, Severity, read_text, readable_inventories
 from rayherd.plugins.onprem.sources import Sources
 
 _TIMEOUT_S = 50
@@ -61,22 +61,26 @@ class AnsibleTools:
             return list(json.loads(json.loads((folder / "localhost").read_text())["msg"]))
 
     def _run(self, tool: str, arguments: list[str]) -> subprocess.CompletedProcess[str]:
-        sources = [f"--inventory={path}" for path in self._sources.paths]
-        command = [*self._config.command(tool), *sources, *arguments]
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            subprocess.Popen(
-                command,
-                env=self._config.environment(Path(folder)) | {"ANSIBLE_VERBOSITY": "0"},
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,  # No terminal, so no prompt for a vault password.
-            ) as process,
-        ):
+        with tempfile.TemporaryDirectory() as name:
+            paths = readable_inventories(self._sources.paths, Path(name))
+            sources = [f"--inventory={path}" for path in paths]
+            done = self._execute([*self._config.command(tool), *sources, *arguments], Path(name))
+        for used, original in zip(paths, self._sources.paths, strict=True):
+            done.stderr = done.stderr.replace(str(used.parent), str(original.parent))
+        return done
+
+    def _execute(self, command: list[str], scratch: Path) -> subprocess.CompletedProcess[str]:
+        with subprocess.Popen(
+            command,
+            env=self._config.environment(scratch) | {"ANSIBLE_VERBOSITY": "0"},
+            cwd=self._folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,  # No terminal, so no prompt for a vault password.
+        ) as process:
             try:
                 output = process.communicate(timeout=_TIMEOUT_S)
             except subprocess.TimeoutExpired as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
 from pathlib import Path
@@ -40,10 +39,6 @@ def _check(path: Path, tally: _Tally | None) -> None:
     if tally is None and not _is_read_as_variables(path):
         return
     text = read_text(path)
-    with path.open("rb") as file:
-        start = file.read(3)
-    if b"\0" in start[:2] or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise BadFile("is UTF-16, which Ansible cannot read. Save it as UTF-8.", 1)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise BadFile("holds NUL bytes. Is it half written?", line)
@@ -63,9 +58,6 @@ def _check(path: Path, tally: _Tally | None) -> None:
         and not re.search(r"(?m)^[^#;\n=]*:[ \t]*$|\A\s*\{|\A\w+: ", text)
     )
     if tally and is_ini:
-        if start == codecs.BOM_UTF8:
-            cause = "starts with a byte-order mark (BOM), which Ansible cannot read in an INI file."
-            raise BadFile(f"{cause} Save it as UTF-8 without one.", 1)
         tally.count_ini(text)
     else:
         _check_yaml(path, text, tally)

@@ -36,6 +36,26 @@ def no_ansible(ansible_runs):
     assert not ansible_runs
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("hosts", INI, "utf-8-sig"),
+        ("hosts.yml", YAML, "utf-16"),
+        ("inv/hosts.ini", INI, "utf-16-le"),
+    ],
+)
+def test_a_bom_or_utf_16_gives_the_same_hosts_and_leaves_no_copy(name, text, encoding):
+    write(name, text.encode(encoding))
+    write(
+        Path(name).parent / "host_vars/a.yml", "ansible_port: 2201\nword: hunter2".encode(encoding)
+    )
+
+    result = loaded(using(name.partition("/")[0]))
+
+    assert logins(result) == {"head": ("head", None, ""), "a": ("a", 2201, "")}
+    assert "hunter2" not in cached_text()
+
+
 def test_ini_ranges_children_and_ports_are_read_however_the_file_was_saved():
     lines = [
         "[ray_head]",
@@ -194,8 +214,7 @@ def test_a_broken_inventory_is_an_error_and_never_a_shorter_list(name, text, sta
         ("2.ini", INI + "n[01:100]", 5, "equal lengths"),
         ("2.ini", "", 1, "half written"),
         ("2.ini", INI + "\0\0\0", 5, "half written"),
-        ("2.ini", INI.encode("utf-8-sig"), 1, "byte-order mark"),
-        ("2.ini", INI.encode("utf-16"), 1, "UTF-16"),
+        ("2.ini", (INI + "b c").encode("utf-16"), 5, "key=value"),
         ("2.ini", "[g]\ngate:2201\ngate:2202\n", 3, "two ports"),
         ("2.yml", YAML.replace("    a", "\ta"), 6, "a tab"),
         ("2.yml", YAML + "    b: {ansible_host: 'x", 7, "not valid YAML"),

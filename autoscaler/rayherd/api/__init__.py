@@ -20,6 +20,7 @@ from rayherd.api.files import (
 )
 from rayherd.api.hooks import API_VERSION, hookimpl
 from rayherd.api.installer import Container, Installer, Job, SecretUnavailable
+from rayherd.api.inventories import readable_inventories
 from rayherd.api.plugin import Context
 from rayherd.api.provider import Provider
 from rayherd.api.runner import run_playbook
@@ -90,6 +91,7 @@ __all__ = [
     "literal",
     "make_private_dir",
     "read_text",
+    "readable_inventories",
     "routable_address",
     "run_playbook",
     "write_private",

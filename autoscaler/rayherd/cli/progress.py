@@ -82,7 +82,7 @@ class Table(Lines):
             if event.kind == Phase.TERMINATED and event.host in self._rows:
                 self._rows[event.host] = (event.node_type, "stopped", "", event.time)
         for node in result.plan.ledger.nodes.values():
-            if node.name != node.id:
+            if node.has_host:
                 doing = activity(result, node) or node.reason
                 self._rows[node.name] = (node.node_type, node.phase, doing, node.since)
         for backoff in failures.open_failures(result.plan.ledger):

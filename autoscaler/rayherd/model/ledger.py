@@ -85,6 +85,11 @@ class Node:
     epoch: int = 0
 
     @property
+    def has_host(self) -> bool:
+        """False while it is only a request for some machine of its type."""
+        return bool(self.instance or self.wanted_host)
+
+    @property
     def name(self) -> str:
         return self.instance.name if self.instance else self.wanted_host or self.id
 

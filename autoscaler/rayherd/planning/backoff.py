@@ -20,7 +20,7 @@ MEMORY_S = 900.0
 def key_of(board: Board, node: Node) -> str:
     """A pool host answers for its own failures; in a cloud, the node type does."""
     known = node.name in board.seen.pool or node.is_head or node.ray_node_id
-    return host_key(node.name) if known and node.name != node.id else type_key(node.node_type)
+    return host_key(node.name) if known and node.has_host else type_key(node.node_type)
 
 
 def record(board: Board, node: Node, failure: Failure, first_is_free: bool = False) -> None:
@@ -32,7 +32,7 @@ def record(board: Board, node: Node, failure: Failure, first_is_free: bool = Fal
     longest = LONGEST_UNREACHABLE_DELAY_S if unreachable else LONGEST_DELAY_S
     delay = min(FIRST_DELAY_S * 2 ** min(count - 1, 20), longest)
     until = board.now + (0 if first_is_free and count == 1 else delay)
-    host = node.name if node.name != node.id else ""
+    host = node.name if node.has_host else ""
     board.backoffs[key] = Backoff(count, board.now, until, failure, node.node_type, host)
     board.events.append(Event(board.now, "failed", failure.summary, node.name, node.node_type))
 

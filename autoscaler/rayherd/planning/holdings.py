@@ -54,20 +54,20 @@ def follow_provider(board: Board) -> None:
         return
     listing = {instance.id: instance for instance in board.seen.instances}
     for node in board.each():
-        if node.instance is None:
+        if (instance := node.instance) is None:
             continue
-        current = listing.get(node.instance.id)
+        current = listing.get(instance.id)
         if node.phase is Phase.RELEASING:
             # Never on a listing's word alone: one that omits a machine would leak it.
             if current is None and node.released and not node.job:
                 reason = "the host is free" if board.traits.reuses_hosts else "the machine is gone"
                 board.move(board.give_up_ray_node(node), Phase.TERMINATED, reason)
             continue
-        if current and (not node.listed or node.missing_since or current != node.instance):
+        if current and (not node.listed or node.missing_since or current != instance):
             node = board.update(node, instance=current, listed=True, missing_since=0.0)
         elif current is None and not node.listed and node.touched:
             # The pass that adopted it may have been killed before it told the provider.
-            board.actions.append(Adopt(node.instance))
+            board.actions.append(Adopt(instance))
         elif current is None and node.listed and not node.missing_since:
             node = board.update(node, missing_since=board.now)
         if node.job or is_going(node):

@@ -37,11 +37,8 @@ def size(board: Board, stock: Stock, leaving: set[str]) -> Sizing:
             or not (node.is_head or node.node_type in node_types)
         ):
             # A pool host costs nothing once Ray is dead on it; a cloud machine does.
-            if not node.is_head and (
-                alive
-                or node.phase in (Phase.LAUNCHING, Phase.INSTALLING)
-                or not board.traits.reuses_hosts
-            ):
+            may_run = alive or node.phase in (Phase.LAUNCHING, Phase.INSTALLING)
+            if not node.is_head and (may_run or not board.traits.reuses_hosts):
                 going[node.node_type] += 1
         else:
             capacities.append(_capacity(board, stock, node))

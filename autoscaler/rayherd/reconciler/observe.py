@@ -248,6 +248,8 @@ class Observation:
             (t.idle_timeout_s for t in spec.worker_types if t.min_workers < t.max_workers),
             default=float("inf"),
         )
+        if self._plugins.provider.watch_only:
+            soonest = 0  # Its node types are not known yet.
         if self._link.gcs and any(
             n.status is RayStatus.IDLE and n.idle_s >= soonest for n in ray.nodes
         ):
