@@ -211,7 +211,8 @@ class Power:
             said = run_playbook(
                 self._context.spec, playbook, variables, Path(folder, "run"), on_event
             )
-        unexplained = said.strip().split("\n")[0] or "it ran no task for this host"
+        error = re.search(r"\[ERROR\]: (.*\S)", said)
+        unexplained = error[1] if error else "it ran no task for this host"
         failures = {
             instance.name: f"{name} failed for {instance.name}: {causes.get(alias, unexplained)}"
             for alias, instance in hosts.items()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rack.lab import HEAD_START, WORKER_START
+from tests.rack.lab import HEAD_START, WORKER_START, eventually
 
 LISTENER = """
     import threading
@@ -94,25 +94,20 @@ def test_a_launch_that_hangs_is_named_and_holds_up_no_other(lab):
     assert "provider shelf gave no answer" in said
 
 
-def test_a_launch_that_raises_is_named(lab):
-    lab.edit(timeouts={"launch": 1})
-
-    with broken(lab, "launch-bad", "raise"):
-        said = lab.up(expect=3).text
-
-    assert "plugin shelf failed: RuntimeError: broken at launch-bad" in said
-    assert "in misbehave" in (lab.state / "logs/plugin-shelf.log").read_text()
-
-
-def test_an_installer_that_raises_is_named_and_the_other_nodes_run_on(lab):
+def test_a_launch_and_then_an_installer_that_raise_are_named_and_the_rest_runs_on(lab):
     lab.edit(timeouts=None)
     before = lab.raylets()
 
     with broken(lab, "apply-bad", "raise"):
-        said = lab.run("up", "-y", expect=3).text
+        with broken(lab, "launch-bad", "raise"):
+            up = lab.spawn("up", "-y")
+            cause = "plugin shelf failed: RuntimeError: broken at launch-bad"
+            eventually(lambda: cause in lab.run("status").stdout)
+        said, _ = up.communicate()
 
+    assert "in misbehave" in (lab.state / "logs/plugin-shelf.log").read_text()
     assert "plugin bare failed: RuntimeError: broken at apply-bad" in said
-    assert lab.raylets() == before
+    assert (up.returncode, lab.raylets()) == (3, before)
 
 
 def test_down_goes_through_the_files_installer_and_provider(lab):

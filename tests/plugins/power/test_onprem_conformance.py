@@ -25,7 +25,7 @@ class TestWithoutPower(ProviderConformance):
 def lab(make_shared_lab):
     lab = make_shared_lab(5)
     lab.write("ansible.cfg", "[ssh_connection]\nssh_common_args=-o UserKnownHostsFile=/dev/null")
-    lab.write("switch.yml", "- {hosts: all, gather_facts: false, tasks: [ansible.builtin.debug:]}")
+    lab.write("switch.yml", "- {hosts: all, gather_facts: false, tasks: [debug: {}]}")
     lab.config["provider"]["power"] = {"power_on": "switch.yml", "power_off": "switch.yml"}
     lab.edit()
     with controller_network(lab.rack):

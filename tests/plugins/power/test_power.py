@@ -107,6 +107,18 @@ def test_a_host_that_will_not_switch_off_is_tried_again_and_then_freed(lab, make
     assert provider.identify("node1").ready
 
 
+@pytest.mark.parametrize(
+    ("playbook", "cause"),
+    [("- {hosts: all, taks: []}", "'taks' is not a valid"), ("- hosts: nobody", "ran no task")],
+)
+def test_a_playbook_that_does_not_run_is_a_failure_with_its_cause(lab, make, playbook, cause):
+    lab.write("faulty.yml", playbook)
+    provider = make(power_off="faulty.yml")
+
+    with pytest.raises(Unavailable, match=cause):
+        provider.terminate(take(provider, 1))
+
+
 def test_no_more_hosts_are_switched_on_in_a_minute_than_allowed(lab, make, monkeypatch):
     waits = []
     clock = SimpleNamespace(
