@@ -64,6 +64,10 @@ class AnsibleTools:
         with tempfile.TemporaryDirectory() as name:
             paths = readable_inventories(self._sources.paths, Path(name))
             sources = [f"--inventory={path}" for path in paths]
+            # Ansible would also read the unconverted variables in the folder that it runs in.
+            pairs = zip(paths, self._sources.paths, strict=True)
+            beside = [used for used, own in pairs if used != own and own.parent == self._folder]
+            sources += [f"--playbook-dir={used.parent}" for used in beside[:1]]
             done = self._execute([*self._config.command(tool), *sources, *arguments], Path(name))
         for used, original in zip(paths, self._sources.paths, strict=True):
             done.stderr = done.stderr.replace(str(used.parent), str(original.parent))

@@ -214,7 +214,7 @@ def test_a_broken_inventory_is_an_error_and_never_a_shorter_list(name, text, sta
         ("2.ini", INI + "n[01:100]", 5, "equal lengths"),
         ("2.ini", "", 1, "half written"),
         ("2.ini", INI + "\0\0\0", 5, "half written"),
-        ("2.ini", (INI + "b c").encode("utf-16"), 5, "key=value"),
+        ("2.ini", (INI + "n[5:1]").encode("utf-16"), 5, "backwards"),
         ("2.ini", "[g]\ngate:2201\ngate:2202\n", 3, "two ports"),
         ("2.yml", YAML.replace("    a", "\ta"), 6, "a tab"),
         ("2.yml", YAML + "    b: {ansible_host: 'x", 7, "not valid YAML"),

@@ -31,6 +31,9 @@ def is_busy(board: Board) -> bool:
 def _in_flight(board: Board, node: Node) -> bool:
     if node.job or (node.is_head and board.ray is None and awaits_listing(board, node)):
         return True
+    # `down` does not wait for the nodes that it keeps.
+    if board.policy.scope in (Scope.MIN_WORKERS, Scope.HEAD_ONLY) and not is_going(node):
+        return False
     if node.is_head and awaits_a_look(board, node):
         return board.policy.scope in (None, Scope.FULL) and not backoff.blocks(
             board, host_key(node.name)

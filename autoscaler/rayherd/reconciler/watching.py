@@ -33,11 +33,7 @@ def as_ray_sees_it(spec: ClusterSpec, seen: Snapshot) -> tuple[ClusterSpec, Snap
         if name not in node_types:
             node_types[name] = NodeType(
                 name,
-                resources={
-                    key: amount
-                    for key, amount in node.total.items()
-                    if not key.startswith("node:") and "_group_" not in key
-                },
+                resources=node.size,
                 # More of a type are on offer only if the file describes none.
                 max_workers=counts[name] if spec.worker_types else most,
                 idle_timeout_s=60 * spec.config.get("idle_timeout_minutes", 5),
