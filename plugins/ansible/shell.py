@@ -19,7 +19,8 @@ fi"""  # noqa: E501
 # stop, which ends this node's and no other, runs before the start commands.
 # Under extdebug, bash skips a command for which the DEBUG trap fails, so the text stays as it is.
 _RAY_STOP = (
-    r"^((\w+=\S*|env|command|exec|nohup|timeout|[0-9.]+[smh]?|-\S+|uv run|conda run( -[np] \S+)?) )*"
+    r"^((\w+=\S*|env|command|exec|nohup|timeout|[0-9.]+[smh]?|-\S+|"
+    r"uv run|conda run( -[np] \S+)?) )*"
     r"""["']?((\S*/)?ray|\$\{?RAY\w*\}?)["']?( -\S+)* stop( |$)"""
 )
 _TAME_RAY_STOP = f"""\

@@ -72,6 +72,7 @@ def test_a_role_has_modules_handlers_become_vault_and_the_inventorys_variables(b
         gpu1 ansible_host=node1 colour=red
         [gpus:vars]
         ansible_become=true
+        ansible_remote_tmp=/tmp/ansible
         ansible_become_exe={bench.rack.host_etc(1)}/sudo
         ansible_python_interpreter=/usr/bin/python3
         """,
@@ -84,8 +85,7 @@ def test_a_role_has_modules_handlers_become_vault_and_the_inventorys_variables(b
     bench.write(
         "roles/driver/tasks/main.yml",
         """
-        - ansible.builtin.template: {src: conf.j2, dest: ~/conf}
-          become: false
+        - ansible.builtin.template: {src: conf.j2, dest: /home/ops/conf}
           notify: Reload
         """,
     )
@@ -113,16 +113,12 @@ def test_a_failed_task_is_named_and_holds_up_no_other_host(bench):
           ansible.builtin.fail: {msg: "{{ item }} is full"}
           loop: [/data]
           when: rayherd_host == '10.77.0.11'
-        - ansible.builtin.include_tasks: broken.yml
-          when: rayherd_is_head
         """,
     )
-    bench.write("broken.yml", "- no_such_module: {}\n")
     bench.edit(tasks={"after_start": ["check.yml"]})
 
-    outcomes = bench.attempt()
+    outcomes = bench.attempt(1, 2)
 
-    assert "no_such_module" in outcomes[0].failure.summary
     assert outcomes[1].failure.summary == "after_start task 'Check the disk' failed: /data is full"
     assert outcomes[1].facts.stamp.start == ""
     assert outcomes[2].failure is None

@@ -23,7 +23,7 @@ def test_ray_runs_in_containers_and_down_needs_no_state(make_lab):
         file_mounts={"/etc/setting": "setting"},
         cluster_synced_files=["~/made"],
         file_mounts_sync_continuously=True,
-        head_setup_commands=["echo by-the-head >made"],
+        head_setup_commands=["echo by-the-head >~/made"],
     )
 
     def on_worker(path):
