@@ -15,13 +15,15 @@ _DRIVER = """
 import sys, time, ray
 ray.init(address="auto", logging_level="ERROR", log_to_driver=False)
 task = ray.remote(num_cpus=1)(lambda: None)
+# The head's one CPU is taken. Ray's autoscaler learns a worker's size from the head's.
+lodger = ray.remote(num_cpus=1)(type("Lodger", (), {})).remote()
+ray.get(lodger.__ray_ready__.remote())
 print("ready")
 sys.stdin.readline()
 began = time.time()
-ray.get(task.remote(), timeout=120)
+ray.get(task.remote(), timeout=60)
 print(time.time() - began)
 """
-HEAD = HEAD_START.replace("--num-cpus=1", "--num-cpus=0")
 SETTLE_S = 4
 
 
@@ -37,7 +39,7 @@ def submit(lab, meanwhile=lambda: None):
 
 
 def with_rayherd(lab):
-    lab.edit(min_workers=0, head_start_ray_commands=["ray stop", HEAD])
+    lab.edit(min_workers=0)
     with contextlib.redirect_stdout(io.StringIO()):
         lab.up()
     loop = lab.spawn("run", stdout=subprocess.DEVNULL)
@@ -51,12 +53,12 @@ def with_rayherd(lab):
 def with_ssh(lab):
     """`ray start` alone, begun at the very moment when the task is submitted."""
     give_token(lab)
-    by_hand(lab, 0, [f"{HEAD} --no-monitor"])
+    by_hand(lab, 0, [f"{HEAD_START} --no-monitor"])
     return submit(lab, lambda: by_hand(lab, 1, [WORKER_START]))
 
 
 def with_ray(lab):
-    head = f"{RAYS_BEST} {HEAD} --autoscaling-config=~/ray_bootstrap_config.yaml"
+    head = f"{RAYS_BEST} {HEAD_START} --autoscaling-config=~/ray_bootstrap_config.yaml"
     lab.edit(
         min_workers=0, head_start_ray_commands=["ray stop", head], upscaling_speed=99, timeouts=None
     )
@@ -72,7 +74,7 @@ def measure(rounds=5, ways=tuple(WAYS)):
     times = {way: [] for way in ways}
     for _ in range(rounds):
         for way in ways:
-            with Rack(2) as rack:
+            with Rack(2, "full") as rack:
                 times[way].append(WAYS[way](Lab(rack)))
     return [show({"rounds": rounds} | {way: median(values) for way, values in times.items()})]
 

@@ -116,7 +116,7 @@ def measure(rounds=3, sizes=(3, 7), setups=(0, 20), ways=tuple(WAYS)):
             times, idle = {way: [] for way in ways}, []
             for _ in range(rounds):
                 for way in ways:
-                    with Rack(1 + workers) as rack:
+                    with Rack(1 + workers, "full") as rack:
                         lab = Lab(rack)
                         times[way].append(WAYS[way](lab, [f"sleep {setup_s}"] if setup_s else []))
                         if way == "rayherd":

@@ -18,6 +18,11 @@ from rayherd.model.machines import Host
 
 STOCK_PLAYBOOKS = Path(__file__).parent.parent / "playbooks"
 
+# `python -m ansible`, with fewer searches for garbage: they take a seventh of its start-up.
+_START_ANSIBLE = (
+    "import gc, runpy; gc.set_threshold(200_000);"
+    "runpy.run_module('ansible', run_name='__main__', alter_sys=True)"
+)
 _PATH_SETTING = re.compile(r".*(_paths?|_plugins|_file|_dir)|library|module_utils|inventory")
 
 
@@ -68,7 +73,7 @@ class AnsibleConfig:
     @staticmethod
     def command(tool: str) -> list[str]:
         """Our own copy of a tool such as "playbook" or "inventory", whatever PATH holds."""
-        return [sys.executable, "-P", "-m", "ansible", tool]
+        return [sys.executable, "-P", "-c", _START_ANSIBLE, tool]
 
     def _anchor_paths(self, folder: Path) -> None:
         """Keep relative paths meaning the same once the settings are written elsewhere."""

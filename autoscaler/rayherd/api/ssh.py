@@ -73,9 +73,10 @@ class Ssh:
 
     def run(self, host: Host, script: str, timeout: float = 20) -> subprocess.CompletedProcess[str]:
         """Feed `script` to bash on the host. Running out of time looks like a failure of ssh."""
-        # The braces make bash read it all first, so that no command can eat the rest.
-        whole = f"{{\n{script}\n}} </dev/null\n"
-        return _capture(self.command(host, "bash -s"), whole, self.connect_timeout + timeout)
+        # It is read whole first: no command can then eat the rest, and bash reads a script from
+        # a pipe one byte at a time.
+        remote = """exec bash -c 'eval "$(exec cat)" </dev/null'"""
+        return _capture(self.command(host, remote), script, self.connect_timeout + timeout)
 
     def control(self, host: Host, *request: str) -> bool:
         """Send an `ssh -O` request to the shared connection; false if it has none or says no."""
