@@ -3,6 +3,7 @@
 import re
 
 from tests.rack.lab import eventually
+from tests.rack.rack import ray_bin
 
 SETUP_FAILS_ON_NODE1 = "[ $HOSTNAME != node1 ] || { seq 20; echo No space left; exit 7; }"
 
@@ -64,8 +65,10 @@ def test_a_start_command_that_starts_nothing_fails_at_its_deadline(make_lab):
     assert "10.77.0.10: was started, but Ray's GCS cannot be reached" in lab.up(expect=3).text
 
 
-def test_firewalls_are_named_with_their_direction_and_port(make_lab):
-    lab = make_lab(3)
+def test_up_says_why_workers_cannot_join(make_lab):
+    lab = make_lab(4)
+    with (lab.rack.host_home(3) / ".bashrc").open("a") as bashrc:
+        bashrc.write(f"PATH={ray_bin('oldest')}:$PATH\n")
     lab.rack.firewall(0, "ip saddr 10.77.0.11 tcp dport 6379 drop")
     lab.rack.firewall(2, "ip saddr 10.77.0.10 tcp flags syn / syn,ack drop")
 
@@ -73,6 +76,7 @@ def test_firewalls_are_named_with_their_direction_and_port(make_lab):
 
     assert re.search(r"10.77.0.11: .*worker -> head, TCP 10.77.0.10:6379", done.text)
     assert re.search(r"10.77.0.12: .*head -> worker, TCP 10.77.0.12:\d+", done.text)
+    assert re.search(r"10.77.0.13: error: It has Ray 2.44.1 .*\n  Fix: ", done.text)
     assert list(lab.leftovers()) == [0]
 
 

@@ -114,6 +114,24 @@ def test_plain_ansible_reads_the_desired_inventory(lab, dynamic):
     assert ansible("ansible-playbook", lab.folder / "ping.yml").count(": ok=1") == 2
 
 
+def test_status_watch_is_a_live_view_that_shows_a_cordon_when_it_comes(lab):
+    command, *arguments = lab.argv("status", "--watch")
+    options = {"encoding": "utf-8", "timeout": 60, "dimensions": (40, 140)}
+    terminal = pexpect.spawn(command, arguments, env=lab.environment(TERM="xterm"), **options)
+    terminal.expect(r"3 of 3 nodes .*CPU +\[\.+\] +0/3")
+    raylets = lab.raylets()
+
+    lab.run("cordon", "10.77.0.12")
+
+    terminal.expect("10.77.0.12 [^\n]*cordoned")
+    terminal.sendintr()
+    terminal.read()
+    terminal.close()
+    assert terminal.exitstatus == 0
+    lab.run("uncordon", "10.77.0.12")
+    assert lab.raylets() == raylets
+
+
 def test_an_edited_mount_reaches_every_host_without_a_restart(lab):
     raylets = lab.raylets()
     lab.write("app/model.txt", "two")
