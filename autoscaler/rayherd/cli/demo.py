@@ -22,6 +22,7 @@ from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.output import say
 from rayherd.model.ledger import Scope
 from rayherd.model.passes import Policy
+from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster
 
 _WORKERS = ("worker-1", "worker-2")
@@ -62,6 +63,7 @@ def demo(_: Namespace) -> int:
             finally:
                 say("\nTaking it down.")
                 stopped = converge(cluster, Policy(Scope.DOWN, time.time()))
+                loops.interrupt(cluster)  # Its last job must be gone before its folder is.
     return code or stopped
 
 
@@ -77,7 +79,7 @@ def _isolate(folder: Path) -> None:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
         "RAY_USAGE_STATS_ENABLED": "0",
-        # It keeps Ray on loopback.
+        # It keeps the head on loopback. Ray refuses to start a worker with it.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
 
@@ -89,6 +91,10 @@ def _write_cluster(folder: Path, port: int) -> Path:
         "--min-worker-port=0 --max-worker-port=0"
     )
     head = f"--head --port={port} --include-dashboard=false --ray-client-server-port={_free_port()}"
+    # Ray would replace 127.0.0.1 with the machine's outside address.
+    worker = f"--address=$RAY_HEAD_IP:{port} --node-ip-address=127.0.0.2"
+    # Two nodes that start at once on one machine can pick the same socket names.
+    in_turn = f"flock -o {folder}/start.lock"
     inventory = {
         "all": {"vars": {"ansible_connection": "local", "ray_address": "127.0.0.1"}},
         "ray_head": {"hosts": {"head": None}},
@@ -99,7 +105,9 @@ def _write_cluster(folder: Path, port: int) -> Path:
         "provider": {"type": "local", "inventory": "inventory.json"},
         "share_hosts": True,
         "head_start_ray_commands": [f"{start} {head}"],
-        "worker_start_ray_commands": [f"{start} --address=$RAY_HEAD_IP:{port}"],
+        "worker_start_ray_commands": [
+            f"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1 {in_turn} {start} {worker}"
+        ],
     }
     (folder / "inventory.json").write_text(json.dumps(inventory))
     (folder / "cluster.yaml").write_text(json.dumps(cluster))

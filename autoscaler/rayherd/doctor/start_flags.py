@@ -7,7 +7,7 @@ import re
 from rayherd.model.spec import NodeType
 
 _OWN_RAY = re.compile(
-    r"activate|PATH=|/ray\s|\b(?:source|module|uv|pixi|poetry|conda)\s|(?:^|\s)\.\s"
+    r"-m\s+ray\b|activate|PATH=|/ray\s|\b(?:source|module|uv|pixi|poetry|conda)\s|(?:^|\s)\.\s"
 )
 
 

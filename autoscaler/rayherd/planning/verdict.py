@@ -77,7 +77,8 @@ def _judge_leavers(board: Board) -> None:
     taken = {node.name for node in board.each()}
     for name, instance in board.seen.pool.items():
         record = board.hosts.get(name)
-        if record and record.facts and record.facts.foreign_ray and not record.failure:
+        foreign = record and record.facts and record.facts.foreign_ray and not record.failure
+        if foreign and not board.spec.share_hosts:
             board.warn("foreign_ray", f"{name} runs a Ray that is not this cluster's; it stays.")
         if record and record.failure and instance.ready and name not in taken:
             was_clean = record.facts is not None and not record.facts.has_processes
