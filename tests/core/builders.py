@@ -69,7 +69,7 @@ class Scene:
             self.ray[name] = replace(self.ray[name], status=status, idle_s=idle_s, available=free)
         return self
 
-    def plan(self, policy=None, jobs=None):
+    def plan(self, policy=None, jobs=None, looks=None):
         most = self.settings.get("max_workers", len(self.pool) - 1)
         types = {
             "head": NodeType("head", is_head=True),
@@ -108,6 +108,7 @@ class Scene:
             if self.ray_visible
             else None,
             wanted=self.wanted,
+            looks=looks or {},
         )
         return plan(spec, ledger, seen, policy or Policy(), NOW)
 

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayherd.model.demand import Demand, RayStatus, Shape
-from rayherd.model.install import Stamp
+from rayherd.model.install import HostFacts, Outcome, Stamp
 from rayherd.model.ledger import Fate, Phase, Scope
 from rayherd.model.passes import Drain, JobReport, Policy
 from rayherd.model.spec import Timeouts
 from rayherd.planning.lifecycle import LIFECYCLE
-from tests.core.builders import NOW, UP, Scene, codes, phases
+from tests.core.builders import NOW, STAMP, UP, Scene, codes, phases
 
 LONG_IDLE = (RayStatus.IDLE, 900)
 NO_BUDGET_LIMIT = {"max_unavailable": 99}
@@ -62,6 +62,26 @@ def test_what_cannot_be_seen_is_neither_dead_nor_idle(blind):
     result = scene.plan()
 
     assert (phases(result), result.actions) == ({}, ())
+
+
+@pytest.mark.parametrize(
+    ("facts", "run_by_another_user", "restarts"),
+    [
+        (None, False, False),
+        (HostFacts(STAMP, gcs_port=6379), False, False),
+        (HostFacts(STAMP), False, True),
+        (HostFacts(STAMP), True, False),
+        (HostFacts(), True, True),
+    ],
+    ids=["no ssh", "gcs runs", "gcs died", "gcs is out of sight", "rebooted"],
+)
+def test_a_silent_head_is_restarted_only_on_proof(facts, run_by_another_user, restarts):
+    scene = Scene("", ray_visible=False)
+    scene.nodes["head"] = replace(scene.nodes["head"], unseen_processes=run_by_another_user)
+
+    result = scene.plan(looks={"id-head": Outcome("id-head", facts=facts)})
+
+    assert phases(result) == ({"head": "installing"} if restarts else {})
 
 
 def test_one_budget_covers_removal_roll_out_and_idleness():

@@ -78,6 +78,8 @@ class Node:
     touched: bool = False
     #: When we last had Ray started on it; 0 if we never did.
     started_at: float = 0.0
+    #: Its start left no process that we can see, as when another user runs its Ray.
+    unseen_processes: bool = False
     joined_at: float = 0.0
     died_at: float = 0.0
     ray_node_id: str = ""

@@ -60,6 +60,11 @@ class Board:
     def head(self) -> Node | None:
         return next((n for n in self.nodes.values() if n.is_head and not is_going(n)), None)
 
+    def head_host(self) -> Host | None:
+        """The jump host for workers: the head's, even if its node is leaving or yet to come."""
+        held = (node.instance for node in self.nodes.values() if node.instance)
+        return next((i.host for i in (*held, *self.seen.pool.values()) if i.is_head), None)
+
     def alive(self, node: Node) -> RayNode | None:
         """The live Ray node that runs on this node's instance."""
         if self.ray is None or node.instance is None:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
 from rayherd.model.install import Assignment, Failure, Fault, Step, routable_address
-from rayherd.model.ledger import Fate, HostRecord, Node, Phase, Scope
-from rayherd.model.machines import Host, Instance, LaunchRequest
-from rayherd.model.passes import Cancel, Install, Launch, Release, Survey
+from rayherd.model.ledger import Fate, Node, Phase, Scope
+from rayherd.model.machines import LaunchRequest
+from rayherd.model.passes import Cancel, Install, Launch, Release
 from rayherd.planning import backoff
 from rayherd.planning.board import Board, digest, is_going, routed
 from rayherd.planning.head import awaits_a_look
 from rayherd.planning.lifecycle import SERVING
+from rayherd.planning.surveys import start_survey
 
 _BRING_UP = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP, Step.START})
-#: Before a host that did not answer is looked at again.
-LOOK_AGAIN_S = 300.0
 
 
 def dispatch(board: Board) -> None:
@@ -28,7 +26,7 @@ def dispatch(board: Board) -> None:
         _release(board)
     _install(board)
     _stop(board)
-    _survey(board)
+    start_survey(board)
 
 
 def _cancel_jobs(board: Board) -> bool:
@@ -175,12 +173,6 @@ def _head_address(board: Board, head: Node | None) -> str:
     )
 
 
-def _head_host(board: Board) -> Host | None:
-    heads = (node.instance for node in board.each() if node.is_head and node.instance)
-    head = next(heads, None) or next((i for i in board.seen.pool.values() if i.is_head), None)
-    return head.host if head else None
-
-
 def _start_job(board: Board, nodes: list[Node], head: Node | None) -> None:
     if not nodes:
         return
@@ -201,9 +193,7 @@ def _start_job(board: Board, nodes: list[Node], head: Node | None) -> None:
                 routed(node.instance, board.facts(node.name), head_host),
                 node.steps,
                 board.wanted(node.node_type, node.instance.host, head),
-                patience=board.spec.timeouts.boot
-                if booting and node.instance.id not in board.seen.looks
-                else 0.0,
+                patience=board.spec.timeouts.boot if booting else 0.0,
                 take_over=board.policy.take_over,
             )
         )
@@ -221,7 +211,7 @@ def _stop(board: Board) -> None:
     nodes = _ready(board, Phase.STOPPING)
     if not nodes:
         return
-    head_host = _head_host(board)
+    head_host = board.head_host()
     assignments = tuple(
         Assignment(
             routed(node.instance, board.facts(node.name), head_host),
@@ -233,41 +223,3 @@ def _stop(board: Board) -> None:
     )
     address = _head_address(board, board.head())
     board.actions.append(Install(_assign(board, "stop", nodes), assignments, head_host, address))
-
-
-def _survey(board: Board) -> None:
-    if board.standing.survey or not board.traits.installs_workers:
-        return
-    head_host = _head_host(board)
-    instances = [routed(i, board.facts(i.name), head_host) for i in _unknown_hosts(board)]
-    if instances:
-        board.stand(survey=board.new_id("survey"), survey_since=board.now)
-        board.actions.append(Survey(board.standing.survey, tuple(instances), head_host))
-        for instance in instances:
-            # So that a survey that brings no answer is not repeated at once.
-            record = board.hosts.get(instance.name, HostRecord(board.now))
-            board.hosts[instance.name] = replace(record, looked_at=board.now)
-
-
-def _unknown_hosts(board: Board) -> list[Instance]:
-    def due(name: str, needs_more: bool) -> bool:
-        record = board.hosts.get(name)
-        if record is None or (board.policy.attended and record.looked_at < board.policy.since):
-            return True
-        answered = record.facts is not None and record.failure is None
-        return needs_more and (answered or board.now - record.looked_at > LOOK_AGAIN_S)
-
-    taken = {node.name for node in board.each()}
-    free = [
-        instance
-        for name, instance in board.seen.pool.items()
-        if name not in taken and instance.ready
-    ]
-    if board.scope is Scope.DOWN:
-        # Whatever the state says: it may have been lost, or another controller's.
-        return [i for i in free if board.policy.attended and due(i.name, False)]
-    if board.scope is not Scope.FULL:
-        return []
-    unstamped = [n.instance for n in board.each(Phase.RUNNING) if n.instance and n.stamp is None]
-    unmeasured = [i for i in free if not i.is_head and board.facts(i.name) is None]
-    return [i for i in (*unstamped, *unmeasured) if i.host and due(i.name, True)]

@@ -52,11 +52,15 @@ def _tend(board: Board, head: Node) -> None:
     look = board.seen.looks.get(head.instance.id) if head.instance else None
     # A silent GCS proves nothing. Only a look at the host, or Ray's own word, condemns a head.
     no_gcs = board.ray is None and look and look.facts and look.facts.gcs_port is None
+    # If its GCS was never to be seen there, only a reboot, which voids the stamp, is proof.
+    unproven = head.unseen_processes and look and look.facts and look.facts.stamp.start
+    if unproven and board.policy.scope is not Scope.FULL:
+        no_gcs = False
     if no_gcs or head.phase is Phase.LOST:
         reason = "its GCS is not running" if no_gcs else "its raylet has died"
         if board.installs(head):
             backoff.record(board, head, Failure(Fault.FAILED, reason, "run"), first_is_free=True)
-            _restart(board, head, reason, disruptive=not no_gcs)
+            _restart(board, head, reason, disruptive=bool(unproven or not no_gcs))
         else:
             board.move(head, Phase.ALLOCATED, reason)
     elif reason := reason_to_restart(board, head):

@@ -109,6 +109,7 @@ def _installed(board: Board, node: Node, outcome: Outcome | None) -> None:
     elif failure is None:
         # An installer that reports no facts is taken at its word.
         stamp = stamp or board.wanted(node.node_type, host, board.head())
+        node = board.update(node, unseen_processes=facts is not None and not facts.has_processes)
         board.move(board.give_up_ray_node(node), Phase.JOINING, "Ray was started", stamp=stamp)
     elif failure.fault is Fault.NO_HEAD:
         board.move(node, Phase.ALLOCATED, failure.summary)

@@ -10,13 +10,14 @@ from rayherd.api import Installer, Provider
 from rayherd.edges.gcs_errors import GcsError, WrongToken
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
-from rayherd.model.install import HostFacts, Outcome, routable_address
+from rayherd.model.install import HostFacts, Outcome
 from rayherd.model.ledger import HostRecord, Ledger, Node, Phase, Scope
 from rayherd.model.machines import Instance, Offer
 from rayherd.model.passes import JobReport, Policy, Snapshot
 from rayherd.planning.board import is_going, routed
 from rayherd.planning.head import is_unexamined
 from rayherd.reconciler.edges import Edges
+from rayherd.reconciler.ray_queries import blocked_workers, read_gcs
 from rayherd.registry import PluginError
 
 #: How often a pass looks at the head's `cluster_synced_files`, when they sync continuously.
@@ -28,6 +29,7 @@ class Observation:
     """One pass's look. Jobs are read first, so all else is at least as new as their results."""
 
     def __init__(self, edges: Edges, ledger: Ledger, policy: Policy, notices: list[Notice]) -> None:
+        self._edges = edges
         self._plugins, self._link, self._token = edges.plugins, edges.link, edges.token
         self._ledger, self._policy, self._notices = ledger, policy, notices
         self._jobs, self._now = edges.jobs.reports(), edges.clock()
@@ -58,7 +60,7 @@ class Observation:
         if ray:
             self._look_at_newcomers(ray, head)
             ray = self._with_drivers(ray)
-            blocked = self._blocked_workers(ray, head)
+            blocked = blocked_workers(self._edges, self._ledger, self._jobs, ray, head)
         return Snapshot(
             plugins.traits,
             self._jobs,
@@ -153,7 +155,7 @@ class Observation:
 
     def _ask_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState | None:
         try:
-            ray = self._read_gcs(head, facts)
+            ray = read_gcs(self._edges, head, facts)
         except WrongToken:
             source = self._token.chosen_by or "~/.ray/auth_token"
             self._alarm(
@@ -171,28 +173,6 @@ class Observation:
             self._alarm("foreign_head", f"The Ray on {head.name} is not this cluster's.")
             return None
         return ray
-
-    def _read_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState:
-        host = head.host if head else None
-        port = (facts and facts.gcs_port) or self._spec.gcs_port
-        if given := self._plugins.ask_provider(lambda provider: provider.gcs_address()):
-            address, _, number = given.rpartition(":")
-            host, address, port = None, address.strip("[]"), int(number)
-        elif host:
-            address = routable_address(host, facts) or "127.0.0.1"
-        else:
-            raise GcsError("the provider knows of no head")
-        try:
-            return self._link.state(host, address, port, self._token.find())
-        except WrongToken:
-            if self._token.chosen_by or head is None or head.host is None:
-                raise
-            token = self._plugins.ask_installer(lambda installer: installer.read_token(head))
-            if not token or token == self._token.find():
-                raise
-        state = self._link.state(host, address, port, token)
-        self._token.learn(token, keep=not self._plugins.provider.context.read_only)
-        return state
 
     def _look_at_newcomers(self, ray: RayState, head: Instance | None) -> None:
         """Find nodes that Ray lists and we have no record of, and read their stamps."""
@@ -256,36 +236,6 @@ class Observation:
             with contextlib.suppress(GcsError):
                 return replace(ray, drivers=self._link.gcs.drivers())
         return ray
-
-    def _blocked_workers(self, ray: RayState, head: Instance | None) -> dict[str, str]:
-        """Ray lists a worker that the head cannot reach as alive, and drops it a little later."""
-        joining = {
-            node.instance.id
-            for node in self._ledger.nodes.values()
-            if node.instance
-            and not node.is_head
-            and (
-                node.phase is Phase.JOINING
-                or (
-                    node.phase is Phase.INSTALLING
-                    and node.instance.id in self._jobs.get(node.job, JobReport()).outcomes
-                )
-            )
-        }
-        new = [
-            n.node_id
-            for n in ray.nodes
-            if n.instance_id in joining and n.status is not RayStatus.DEAD
-        ]
-        if not new or not self._link.gcs or not head or not (host := head.host):
-            return {}
-        try:
-            ports = self._link.gcs.raylet_ports()
-            targets = {ports[node_id]: node_id for node_id in new if node_id in ports}
-            closed = self._plugins.ask_installer(lambda i: i.closed_ports(host, list(targets)))
-        except (GcsError, PluginError):
-            return {}
-        return {targets[address, port]: f"{address}:{port}" for address, port in closed}
 
     def _alarm(self, code: str, message: str) -> None:
         # `down` stops hosts over SSH, whatever Ray says.

@@ -1,0 +1,51 @@
+"""Having a job look at hosts: to measure them, to read their stamps, or to sweep them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rayherd.model.ledger import HostRecord, Phase, Scope
+from rayherd.model.machines import Instance
+from rayherd.model.passes import Survey
+from rayherd.planning.board import Board, routed
+
+#: Before a host that did not answer is looked at again.
+LOOK_AGAIN_S = 300.0
+
+
+def start_survey(board: Board) -> None:
+    if board.standing.survey or not board.traits.installs_workers:
+        return
+    head_host = board.head_host()
+    instances = [routed(i, board.facts(i.name), head_host) for i in _unknown_hosts(board)]
+    if instances:
+        board.stand(survey=board.new_id("survey"), survey_since=board.now)
+        board.actions.append(Survey(board.standing.survey, tuple(instances), head_host))
+        for instance in instances:
+            # So that a survey that brings no answer is not repeated at once.
+            record = board.hosts.get(instance.name, HostRecord(board.now))
+            board.hosts[instance.name] = replace(record, looked_at=board.now)
+
+
+def _unknown_hosts(board: Board) -> list[Instance]:
+    def due(name: str, needs_more: bool) -> bool:
+        record = board.hosts.get(name)
+        if record is None or (board.policy.attended and record.looked_at < board.policy.since):
+            return True
+        answered = record.facts is not None and record.failure is None
+        return needs_more and (answered or board.now - record.looked_at > LOOK_AGAIN_S)
+
+    taken = {node.name for node in board.each()}
+    free = [
+        instance
+        for name, instance in board.seen.pool.items()
+        if name not in taken and instance.ready
+    ]
+    if board.scope is Scope.DOWN:
+        # Whatever the state says: it may have been lost, or another controller's.
+        return [i for i in free if board.policy.attended and due(i.name, False)]
+    if board.scope is not Scope.FULL:
+        return []
+    unstamped = [n.instance for n in board.each(Phase.RUNNING) if n.instance and n.stamp is None]
+    unmeasured = [i for i in free if not i.is_head and board.facts(i.name) is None]
+    return [i for i in (*unstamped, *unmeasured) if i.host and due(i.name, True)]
