@@ -25,6 +25,8 @@ from rayherd.model.passes import Policy
 from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster
 
+# Loopback too, but Ray would replace 127.0.0.1 with the machine's outside address.
+_ADDRESS = "127.0.0.2"
 _WORKERS = ("worker-1", "worker-2")
 _TASK = """
 import os, sys, ray
@@ -33,7 +35,7 @@ import os, sys, ray
 def square(number):
     return f"{number} squared is {number * number}, says {os.environ['RAY_CLOUD_INSTANCE_ID']}"
 
-ray.init(address=sys.argv[1], logging_level="ERROR")
+ray.init(sys.argv[1], _node_ip_address=sys.argv[1].partition(":")[0], logging_level="ERROR")
 tasks = [square.options(resources={name: 1}).remote(n) for n, name in enumerate(sys.argv[2:], 6)]
 print("\\n".join(ray.get(tasks, timeout=60)))
 """
@@ -58,7 +60,7 @@ def demo(_: Namespace) -> int:
                     say(
                         f"\n{status.render(status.look(cluster))}\n\nRunning a task on each worker."
                     )
-                    task = [sys.executable, "-c", _TASK, f"127.0.0.1:{port}", *_WORKERS]
+                    task = [sys.executable, "-c", _TASK, f"{_ADDRESS}:{port}", *_WORKERS]
                     code = Exit.FAILED if subprocess.run(task, cwd=folder).returncode else Exit.OK
             finally:
                 say("\nTaking it down.")
@@ -79,8 +81,6 @@ def _isolate(folder: Path) -> None:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
         "RAY_USAGE_STATS_ENABLED": "0",
-        # It keeps the head on loopback. Ray refuses to start a worker with it.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
 
 
@@ -88,15 +88,13 @@ def _write_cluster(folder: Path, port: int) -> Path:
     start = (
         f"{shlex.quote(sys.executable)} -m ray.scripts.scripts start --num-cpus=1 "
         "--object-store-memory=100000000 --dashboard-agent-listen-port=0 "
-        "--min-worker-port=0 --max-worker-port=0"
+        f"--min-worker-port=0 --max-worker-port=0 --node-ip-address={_ADDRESS}"
     )
     head = f"--head --port={port} --include-dashboard=false --ray-client-server-port={_free_port()}"
-    # Ray would replace 127.0.0.1 with the machine's outside address.
-    worker = f"--address=$RAY_HEAD_IP:{port} --node-ip-address=127.0.0.2"
     # Two nodes that start at once on one machine can pick the same socket names.
     in_turn = f"flock -o {folder}/start.lock"
     inventory = {
-        "all": {"vars": {"ansible_connection": "local", "ray_address": "127.0.0.1"}},
+        "all": {"vars": {"ansible_connection": "local", "ray_address": _ADDRESS}},
         "ray_head": {"hosts": {"head": None}},
         "ray_workers": {"hosts": {name: {"ray_resources": {name: 1}} for name in _WORKERS}},
     }
@@ -105,9 +103,7 @@ def _write_cluster(folder: Path, port: int) -> Path:
         "provider": {"type": "local", "inventory": "inventory.json"},
         "share_hosts": True,
         "head_start_ray_commands": [f"{start} {head}"],
-        "worker_start_ray_commands": [
-            f"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1 {in_turn} {start} {worker}"
-        ],
+        "worker_start_ray_commands": [f"{in_turn} {start} --address=$RAY_HEAD_IP:{port}"],
     }
     (folder / "inventory.json").write_text(json.dumps(inventory))
     (folder / "cluster.yaml").write_text(json.dumps(cluster))
