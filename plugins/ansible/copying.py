@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rayherd.api import ClusterSpec, Host, Mount, NodeType, file_name
 from rayherd.plugins.ansible.fingerprints import mount_filters, rsync_filters
-from rayherd.plugins.ansible.shell import home_relative
+from rayherd.plugins.ansible.shell import container_engine, home_relative
 
 # Nanoseconds count, or an edit within the second of the last copy would be missed.
 _RSYNC = ("rsync", "-rlt", "--omit-dir-times", "--modify-window=-1", "--protect-args")
@@ -22,7 +22,7 @@ _SMALL_BYTES = 64 * 2**20
 
 def copy_mount(spec: ClusterSpec, mount: Mount, host: Host, bound_in: str) -> str:
     """`bound_in` is the node's folder if a container is to see the mount, and else empty."""
-    target = f"{bound_in}/{_bound_from(mount)}" if bound_in else home_relative(file_target(mount))
+    target = f"{bound_in}/{bound_from(mount)}" if bound_in else home_relative(file_target(mount))
     options = ["--checksum"] if _is_small(mount.source) else []
     if mount.source.is_dir():
         # Not --perms: the target may be the home folder, whose mode sshd is strict about.
@@ -54,7 +54,7 @@ def copy_synced(spec: ClusterSpec, path: str, node_type: NodeType, stages: Path)
 def binds(spec: ClusterSpec) -> dict[str, list[str]]:
     """For each mount, its copy in the node's folder and its place in the container."""
     return {
-        "bind_sources": [_bound_from(mount) for mount in spec.mounts],
+        "bind_sources": [bound_from(mount) for mount in spec.mounts],
         "bind_targets": [home_relative(file_target(mount)) for mount in spec.mounts],
     }
 
@@ -67,7 +67,7 @@ def file_target(mount: Mount) -> str:
     return mount.target
 
 
-def _bound_from(mount: Mount) -> str:
+def bound_from(mount: Mount) -> str:
     return f"mounts/{file_name(mount.target)}"
 
 
@@ -99,7 +99,7 @@ def _rsync(
         enter = 'cd && { cd -- "$0" 2>/dev/null || cd /proc/self/task; } && exec rsync "$@"'
     remote = ["sh", "-c", enter, remote_folder or "."]
     if inside and inside.docker:
-        engine = "podman" if inside.docker.get("use_podman") else "docker"
+        engine = container_engine(inside.docker)
         remote = [engine, "exec", "-i", inside.docker["container_name"], *remote]
     limit = ["timeout", "--verbose", "--foreground", str(math.ceil(spec.timeouts.command))]
     transport = [f"--rsh=sh ./{shell}", f"--rsync-path={shlex.join(remote)}"]

@@ -19,14 +19,13 @@ from rayherd.api import (
     Job,
     Mount,
     Outcome,
-    SecretUnavailable,
     Stamp,
-    file_name,
 )
 from rayherd.plugins.ansible import fingerprints
+from rayherd.plugins.ansible.copying import bound_from
 from rayherd.plugins.ansible.probe import Prober, findings
-from rayherd.plugins.ansible.secrets import MissingSecret, check_secrets, read_secrets
-from rayherd.plugins.ansible.shell import prelude
+from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
+from rayherd.plugins.ansible.shell import container_engine, prelude
 
 _KILL_RAY = """
 kill_ray() {
@@ -94,7 +93,7 @@ class AnsibleInstaller(Installer):
         node_type = self.spec.node_types.get(instance.node_type)
         if not node_type or not (docker := node_type.docker):
             return None
-        engine = "podman" if docker.get("use_podman") else "docker"
+        engine = container_engine(docker)
         return Container(engine, docker["container_name"])
 
     def activation(self) -> str:
@@ -102,14 +101,11 @@ class AnsibleInstaller(Installer):
         return prelude(Environment(conda=declared.conda, venv=declared.venv), {})
 
     def secrets(self) -> dict[str, str]:
-        try:
-            return read_secrets(self.spec)
-        except MissingSecret as error:
-            raise SecretUnavailable(str(error)) from None
+        return read_secrets(self.spec)
 
     def mount_location(self, instance: Instance, mount: Mount) -> str:
         if self.container(instance):
-            return f"~/{self._prober.folder(instance)}/mounts/{file_name(mount.target)}"
+            return f"~/{self._prober.folder(instance)}/{bound_from(mount)}"
         return super().mount_location(instance, mount)
 
     def kill_ray(self, instance: Instance, hard: bool) -> bool:

@@ -21,7 +21,7 @@ from rayherd.api import (
     file_name,
 )
 from rayherd.plugins.ansible.playbook_files import host_functions
-from rayherd.plugins.ansible.shell import assign, home_relative
+from rayherd.plugins.ansible.shell import assign, container_engine, home_relative
 
 Findings = defaultdict[str, list[str]]
 
@@ -63,7 +63,7 @@ class Prober:
             "mark": self.mark(instance),
             "is_head": instance.is_head,
             "is_local": instance.host.local,
-            "engine": (docker and ("podman" if docker.get("use_podman") else "docker")) or "",
+            "engine": container_engine(docker),
             "container": docker.get("container_name", ""),
             "internal_name": instance.host.internal_address,
             "synced_paths": [home_relative(path) for path in synced],

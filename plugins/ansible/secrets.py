@@ -10,13 +10,9 @@ from pathlib import Path
 
 import yaml
 
-from rayherd.api import AnsibleConfig, ClusterSpec, Draft
+from rayherd.api import AnsibleConfig, ClusterSpec, Draft, SecretUnavailable
 
 _SHORTEST_MASKED = 4
-
-
-class MissingSecret(Exception):
-    pass
 
 
 def check_secrets(draft: Draft) -> None:
@@ -35,7 +31,7 @@ def read_secrets(spec: ClusterSpec) -> dict[str, str]:
         value = (vaults[secret.vault] if secret.vault else os.environ).get(secret.key)
         if not isinstance(value, str):
             place = secret.vault or "the controller's environment"
-            raise MissingSecret(f"secret {secret.name}: {secret.key} is not set in {place}")
+            raise SecretUnavailable(f"secret {secret.name}: {secret.key} is not set in {place}")
         values[secret.name] = value
     return values
 
@@ -52,7 +48,7 @@ def _open_vault(spec: ClusterSpec, path: Path) -> dict[str, object]:
             start_new_session=True,
         )
     if done.returncode:
-        raise MissingSecret(
+        raise SecretUnavailable(
             f"{path} cannot be decrypted. Is it a vault file, and does vault_password_file in "
             "ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE, name its password?"
         )
@@ -60,7 +56,7 @@ def _open_vault(spec: ClusterSpec, path: Path) -> dict[str, object]:
         # The base loader keeps a value such as 0123 as the text that it is.
         return dict(yaml.load(done.stdout, yaml.BaseLoader))
     except (yaml.YAMLError, TypeError, ValueError):
-        raise MissingSecret(f"{path} does not hold a YAML mapping") from None
+        raise SecretUnavailable(f"{path} does not hold a YAML mapping") from None
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:

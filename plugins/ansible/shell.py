@@ -44,6 +44,13 @@ def assign(variables: Mapping[str, str | int | bool | Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
+def container_engine(docker: Mapping[str, object]) -> str:
+    """The program that runs a node type's container; empty if it has none."""
+    if not docker:
+        return ""
+    return "podman" if docker.get("use_podman") else "docker"
+
+
 def home_relative(path: str) -> str:
     """A path for a command that runs in the home folder, which is each host's own."""
     return "." if path == "~" else path if path.startswith("/") else f"./{path.removeprefix('~/')}"

@@ -9,11 +9,21 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from rayherd.api import Assignment, ClusterSpec, Failure, Fault, Job, NodeType, Outcome, Step
+from rayherd.api import (
+    Assignment,
+    ClusterSpec,
+    Failure,
+    Fault,
+    Job,
+    NodeType,
+    Outcome,
+    SecretUnavailable,
+    Step,
+)
 from rayherd.plugins.ansible.play import Play
 from rayherd.plugins.ansible.probe import Look, Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
-from rayherd.plugins.ansible.secrets import MissingSecret, read_secrets
+from rayherd.plugins.ansible.secrets import read_secrets
 
 #: A run of Ansible costs about a second, so hosts that answer this close together share one.
 _QUIET_S = 0.4
@@ -35,7 +45,7 @@ class Waves:
         steps = {step for assignment in assignments for step in assignment.steps}
         try:
             secrets = read_secrets(self._spec) if steps & {Step.SETUP, *_ALWAYS} else {}
-        except MissingSecret as error:
+        except SecretUnavailable as error:
             if Step.STOP not in steps:
                 for assignment in assignments:
                     failure = Failure(Fault.MISCONFIGURED, str(error), step="prepare")

@@ -42,29 +42,26 @@ class Lines(Progress):
 
     def show(self, result: Pass) -> None:
         if result.rival and result.rival != self._rival:
-            self._print(f"Standing by: the controller {result.rival} is changing this cluster.")
+            say(f"Standing by: the controller {result.rival} is changing this cluster.")
         self._rival = result.rival
         if result.applied:
             self._show_changes(result)
             # A failure's moment is when its events were made.
             moment = next((e.time for e in result.plan.events if e.kind == "failed"), None)
             for backoff in failures.open_failures(result.plan.ledger, moment) if moment else ():
-                self._print(failures.describe(result.spec, backoff), error=True)
+                complain(failures.describe(result.spec, backoff))
 
     def _show_changes(self, result: Pass) -> None:
         for event in result.plan.events:
             if event.kind != "failed" and not (
                 result.seen.traits.instant and event.kind in _FLEETING
             ):
-                self._print(event_line(event, self._dated))
+                say(event_line(event, self._dated))
         for node in result.plan.ledger.nodes.values() if self._steps else ():
             doing = activity(result, node)
             if doing and doing != self._doing.get(node.id):
-                self._print(f"{clock(time.time(), self._dated)} {node.name}: {doing}")
+                say(f"{clock(time.time(), self._dated)} {node.name}: {doing}")
             self._doing[node.id] = doing
-
-    def _print(self, text: str, error: bool = False) -> None:
-        (complain if error else say)(text)
 
 
 class Table(Lines):

@@ -31,7 +31,8 @@ def _tend(board: Board, head: Node) -> None:
     if replacement := reason_to_replace(board, head):
         fate, reason = replacement
         if board.policy.scope is Scope.FULL or not head.touched:
-            _disrupt(board, head, "stop", reason)
+            board.changes.append(Change(head.name, "stop", reason, head.phase in SERVING))
+            _new_epoch(board)
             board.retire(head, fate, reason)
             return
         board.alarm("head_changed", f"{head.name}: {reason}. Only `rayherd up` replaces a head.")
@@ -75,11 +76,6 @@ def _tend(board: Board, head: Node) -> None:
 def _restart(board: Board, head: Node, reason: str, disruptive: bool) -> None:
     board.changes.append(Change(head.name, "restart", reason, disruptive))
     board.move(head, Phase.ALLOCATED, reason, fate=Fate.RESTART)
-    _new_epoch(board)
-
-
-def _disrupt(board: Board, head: Node, action: str, reason: str) -> None:
-    board.changes.append(Change(head.name, action, reason, head.phase in SERVING))
     _new_epoch(board)
 
 

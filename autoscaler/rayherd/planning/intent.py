@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from rayherd.model.ledger import Fate, Intent, Phase, Scope
 from rayherd.model.passes import Change
 from rayherd.planning import backoff
@@ -45,7 +43,7 @@ def _obey(board: Board, scope: Scope) -> None:
     backoff.lift_all(board)
     for node in board.each(Phase.STRANDED, Phase.RELEASING):
         if not node.released:
-            board.nodes[node.id] = replace(node, retry_at=0.0)
+            board.update(node, retry_at=0.0)
 
 
 def _downed_elsewhere(board: Board) -> bool:
