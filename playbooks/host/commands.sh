@@ -51,9 +51,19 @@ try_command() {
     trouble="exited with $status after $took s"
   fi
   session=''
-  tail -c 1000000 "$output" | LC_ALL=C sed -e '/^bash: cannot set terminal process group/d' \
-    -e '/^bash: no job control in this shell/d' -e '${/^logout$/d}' -e 's/^/| /'
-  echo
+  pass_on "$output"
+}
+
+# Print the last 1 MB of a file.
+pass_on() {
+  local LC_ALL=C text
+  # Most commands say little, and then a fork costs more than bash's own work.
+  if IFS= read -r -d '' -n 4000 text <"$1"; then
+    tail -c 1000000 "$1" | LC_ALL=C sed -e 's/^/| /'
+    echo
+  else
+    printf '| %s\n' "${text//$'\n'/$'\n'| }"
+  fi
 }
 
 run_command() {

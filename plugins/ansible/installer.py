@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -71,6 +72,13 @@ class AnsibleInstaller(Installer):
         with ThreadPoolExecutor(self._in_flight) as threads:
             looks = [threads.submit(self._prober.probe, instance, head) for instance in instances]
             yield from (look.result().outcome for look in as_completed(looks))
+
+    def expect(self, hosts: Sequence[Host]) -> None:
+        for host in hosts[: self._in_flight]:
+            # The head goes first, as a jump host may turn away part of a crowd.
+            opening = threading.Timer(0.05, self._prober.ssh.connect, [host])
+            opening.daemon = True
+            opening.start()
 
     def read_token(self, head: Instance) -> str | None:
         assert head.host

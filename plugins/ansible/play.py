@@ -23,6 +23,7 @@ from rayherd.api import (
     make_private_dir,
     run_playbook,
 )
+from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.playbook_files import edits, playbook
 from rayherd.plugins.ansible.probe import Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
@@ -45,11 +46,11 @@ class Play:
         self,
         wave: Sequence[Work],
         folder: Path,
-        head_is_up: bool,
+        gate: Gate,
         finish: Callable[[Work, Outcome, bool], None],
     ) -> None:
         open_hosts = {
-            inventory_name(work.host.name): Transcript(work, self._job, self._secrets)
+            inventory_name(work.host.name): Transcript(work, self._job, gate, self._secrets)
             for work in wave
         }
 
@@ -62,7 +63,7 @@ class Play:
         try:
             hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
             site = make_private_dir(folder) / "site.yml"
-            site.write_text(self._render(wave, hooks, head_is_up))
+            site.write_text(self._render(wave, hooks, gate.is_open))
             for name in _BESIDE_A_PLAYBOOK:
                 if (beside := self._spec.path.parent / name).is_dir():
                     (folder / name).symlink_to(beside)
@@ -86,10 +87,6 @@ class Play:
             phases.add("initialize")
         if any(node_type.docker for node_type in setting_up):
             phases.add("container")
-        if "start" in phases and not head_is_up:
-            phases.add("wait_for_head")
-        if "synced_files" in phases and not head_is_up:
-            phases.add("wait_for_files")
         if not all(map(self._last_step, wave)):
             phases.add("finish")
         common = {str(step) for step in Step if all(step in work.steps for work in wave)}
@@ -106,7 +103,11 @@ class Play:
         def file(name: str) -> str:
             return "!unsafe '{}'".format(str(playbook(self._spec, name)).replace("'", "''"))
 
-        return str(template.render(phases=phases, common_steps=common, hooks=by_point, file=file))
+        return str(
+            template.render(
+                phases=phases, common_steps=common, hooks=by_point, file=file, head_is_up=head_is_up
+            )
+        )
 
     def _last_step(self, work: Work) -> Step | None:
         """The step that can record the host as done, if nothing of the operator's may follow it."""

@@ -24,6 +24,7 @@ from rayherd.api import (
 )
 from rayherd.plugins.ansible.copying import binds, copy_mount, copy_synced
 from rayherd.plugins.ansible.fingerprints import container_settings
+from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.playbook_files import host_functions
 from rayherd.plugins.ansible.probe import Look, Prober, findings
 from rayherd.plugins.ansible.shell import assign, home_relative, in_shell, prelude, with_head_flags
@@ -55,9 +56,10 @@ class Work:
 
 class Scripts:
     def __init__(
-        self, spec: ClusterSpec, prober: Prober, job: Job, secrets: Mapping[str, str]
+        self, spec: ClusterSpec, prober: Prober, job: Job, secrets: Mapping[str, str], gate: Gate
     ) -> None:
         self._spec, self._prober, self._job, self._secrets = spec, prober, job, secrets
+        self._gate = gate
         self._name = f"run.{os.urandom(4).hex()}"
 
     def path(self, work: Work) -> str:
@@ -191,12 +193,11 @@ class Scripts:
         spec, node_type, stages = self._spec, work.node_type, self._job.directory / "synced"
         bound_in = self._prober.folder(work.assignment.instance) if node_type.docker else ""
         mounts = spec.mounts if Step.MOUNTS in work.steps else ()
-        gate = shlex.quote(str(self._job.directory / "gate"))
         socket = shlex.quote(str(self._prober.ssh.socket(work.host)))
         cases = {
             "mounts": [copy_mount(spec, mount, work.host, bound_in) for mount in mounts],
             "synced_files": [copy_synced(spec, p, node_type, stages) for p in spec.synced_files],
-            "wait_for_head": [f"flock -s {gate} grep -q open {gate} || ! echo rayherd:no_head yes"],
+            "wait_for_head": [f"exec {self._gate.command}"],
             "reconnect": [f"ssh -F none -S {socket} -O stop host 2>/dev/null || true"],
         }
         lines = ["set -e", f"cd {shlex.quote(str(folder))}", "case $1 in"]

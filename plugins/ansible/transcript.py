@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rayherd.api import Failure, Fault, HostFacts, Job, Outcome, Step, write_private
+from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.probe import facts, findings
 from rayherd.plugins.ansible.scripts import Work
 from rayherd.plugins.ansible.secrets import mask
@@ -21,19 +22,23 @@ _STEP_OF_FILE = {
     "initialize.yml": "initialization",
     "ray_start.yml": "start",
     "ray_stop.yml": "stop",
-    "wait_for_head.yml": "start",
     **{
         f"{n}.yml": n for n in ("mounts", "container", "synced_files", "setup", "finish", "abandon")
     },
 }
+_NEED_THE_HEAD = ("synced_files", "before_start", "start")
+_NOISE = re.compile(
+    r"rayherd:.*|Shared connection to.*|\s*|"
+    r"\| (bash: cannot set terminal process group.*|bash: no job control in this shell|logout|)"
+)
 # Colours, and whatever else could drive the terminal of someone who reads the log.
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Transcript:
-    def __init__(self, work: Work, job: Job, secrets: Sequence[str]) -> None:
+    def __init__(self, work: Work, job: Job, gate: Gate, secrets: Sequence[str]) -> None:
         self.work = work
-        self._job, self._secrets = job, secrets
+        self._job, self._gate, self._secrets = job, gate, secrets
         self._id = work.assignment.instance.id
         # A stop follows a failed install, whose log is the one worth keeping.
         suffix = ".stop" if Step.STOP in work.steps else ""
@@ -52,14 +57,18 @@ class Transcript:
             self._task, self._began = data["task"], time.monotonic()
             if hook := re.fullmatch(r"Run your (\w+) tasks", self._task):
                 self._point = hook[1]
-            self._job.progress(self._id, self._task[:1].lower() + self._task[1:])
+            if self._step(data) in _NEED_THE_HEAD and not self._gate.verdict.done():
+                self._job.progress(self._id, "wait for the head")
+                self._gate.verdict.add_done_callback(lambda _: self._waited())
+            else:
+                self._announce()
         if event["event"] not in _RESULTS:
             return None
         result = data.get("res") or {}
         results = [r for r in result.get("results", [result]) if isinstance(r, dict)]
         output = "\n".join(str(r.get(stream, "")) for r in results for stream in _STREAMS)
         found = findings(output)
-        if self._step(data) != "abandon":
+        if self._step(data) != "abandon" and not self._lacks_head(data):
             self._log(f"{data['task']} ({time.monotonic() - self._began:.1f} s)", output, result)
         if event["event"] == "runner_on_unreachable" and not result.get("ignore_unreachable"):
             cause = self._line(str(results[-1].get("msg", "")))
@@ -85,6 +94,18 @@ class Transcript:
             self._failure = self._fault(f"the playbook ended early: {cause}", "prepare")
         return Outcome(self._id, self._failure)
 
+    def _announce(self) -> None:
+        self._job.progress(self._id, self._task[:1].lower() + self._task[1:])
+
+    def _waited(self) -> None:
+        self._log(f"Wait for the head ({time.monotonic() - self._began:.1f} s)", "", {})
+        self._began = time.monotonic()
+        if self._gate.is_open:
+            self._announce()
+
+    def _lacks_head(self, data: Mapping[str, Any]) -> bool:
+        return self._step(data) in _NEED_THE_HEAD and not self._gate.is_open
+
     def _outcome(self, seen: HostFacts, finished: bool) -> Outcome:
         unexplained = self._fault("the playbook did not finish", "prepare")
         return Outcome(self._id, None if finished else self._failure or unexplained, seen)
@@ -96,7 +117,7 @@ class Transcript:
         output: str,
         result: Mapping[str, Any],
     ) -> Failure:
-        if found["no_head"]:
+        if self._lacks_head(data):
             return Failure(Fault.NO_HEAD, "the head did not come up", "start")
         if ours := re.fullmatch(r"(\w+) (\d+) (\d+|-) (.*)", "".join(found["failed"][-1:])):
             step, number, code, cause = ours[1], int(ours[2]), ours[3], self._line(ours[4])
@@ -128,7 +149,7 @@ class Transcript:
         for line in output.replace("\r\n", "\n").split("\n"):
             if ran := re.match(r"rayherd:ran (\w+) (\d+) (\d+) (\d+)", line):
                 lines.append(f"=== {ran[1]} command {ran[2]}: exit code {ran[3]} after {ran[4]} s")
-            elif line.strip() and not line.startswith(("rayherd:", "Shared connection to")):
+            elif not _NOISE.fullmatch(line):
                 # A progress bar rewrites its line; the last state is enough.
                 lines.append("  " + line.removeprefix("| ").rstrip("\r").rpartition("\r")[2])
         failed = next(filter(_has_failed, result.get("results", ())), result)

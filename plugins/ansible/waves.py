@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import queue
 import threading
 import time
@@ -20,6 +19,7 @@ from rayherd.api import (
     SecretUnavailable,
     Step,
 )
+from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.play import Play
 from rayherd.plugins.ansible.probe import Look, Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
@@ -52,9 +52,9 @@ class Waves:
                     job.report(Outcome(assignment.instance.id, failure))
                 return
             secrets = {}
-        self._scripts = scripts = Scripts(self._spec, self._prober, job, secrets)
+        gate = Gate(job)
+        self._scripts = scripts = Scripts(self._spec, self._prober, job, secrets, gate)
         self._crowded = len(assignments) > self._limit
-        gate_is_open = self._guard_gate()
         threading.Thread(target=self._admit, args=(assignments,), daemon=True).start()
         # Load it while the hosts are being probed.
         import ansible_runner  # noqa: F401
@@ -66,7 +66,7 @@ class Waves:
             if wave:
                 play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])
                 folder = job.directory / f"wave-{len(plays)}"
-                arguments = (wave, folder, gate_is_open.is_set(), self._finish)
+                arguments = (wave, folder, gate, self._finish)
                 plays.append(threading.Thread(target=play.run, args=arguments))
                 plays[-1].start()
         for thread in plays:
@@ -84,21 +84,6 @@ class Waves:
             expected -= 1
             wave += [work] if work else []
         return wave, expected
-
-    def _guard_gate(self) -> threading.Event:
-        """Hold a lock, on which the playbook's workers wait, until the head's result is in."""
-        gate = (self._job.directory / "gate").open("w")
-        fcntl.flock(gate, fcntl.LOCK_EX)
-        is_open = threading.Event()
-
-        def guard() -> None:
-            with gate:
-                if self._job.wait_for_head():
-                    gate.write("open")
-                    is_open.set()
-
-        threading.Thread(target=guard, daemon=True).start()
-        return is_open
 
     def _admit(self, assignments: Sequence[Assignment]) -> None:
         for assignment in assignments:

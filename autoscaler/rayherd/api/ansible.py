@@ -18,11 +18,22 @@ from rayherd.model.machines import Host
 
 STOCK_PLAYBOOKS = Path(__file__).parent.parent / "playbooks"
 
-# `python -m ansible`, with fewer searches for garbage: they take a seventh of its start-up.
-_START_ANSIBLE = (
-    "import gc, runpy; gc.set_threshold(200_000);"
-    "runpy.run_module('ansible', run_name='__main__', alter_sys=True)"
-)
+# `python -m ansible`, less a third of its time: it rarely looks for garbage, and it exits without
+# taking its objects apart. Exit handlers run last to first, so Ansible's own still do.
+_START_ANSIBLE = """
+import atexit, gc, os, runpy, sys
+def leave():
+    sys.stdout.flush(); sys.stderr.flush(); os._exit(code)
+code = 1
+atexit.register(leave)
+gc.set_threshold(200_000)
+try:
+    runpy.run_module("ansible", run_name="__main__", alter_sys=True)
+    code = 0
+except SystemExit as end:
+    code = int(bool(end.code)) if not isinstance(end.code, int) else end.code
+    raise
+"""
 _PATH_SETTING = re.compile(r".*(_paths?|_plugins|_file|_dir)|library|module_utils|inventory")
 
 

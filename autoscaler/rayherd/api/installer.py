@@ -85,6 +85,10 @@ class Installer(Plugin, ABC):
         """Look at hosts, side by side, and yield each one's facts or failure as it arrives."""
         return iter(())
 
+    def expect(self, hosts: Sequence[Host]) -> None:
+        """A hint that these hosts may soon get work. Must neither block nor change them."""
+        return
+
     def read_token(self, head: Instance) -> str | None:
         """The auth token that the head holds, for a controller that lacks it."""
         return None

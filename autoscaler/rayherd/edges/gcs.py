@@ -72,28 +72,22 @@ class Gcs:
 
     def drain(self, drains: Sequence[Drain]) -> None:
         """Ask for all at once: the call for a node that is cut off hangs. Ray may refuse."""
-        method = self._channel.unary_unary(_AUTOSCALER + "DrainNode")
-        calls = []
-        for drain in drains:
-            request = message("DrainRequest")(
+        requests = [
+            message("DrainRequest")(
                 node_id=bytes.fromhex(drain.ray_node_id),
                 reason=_IDLE_TERMINATION if drain.deadline is None else _PREEMPTION,
                 message=drain.reason,
                 deadline_ms=int((drain.deadline or 0) * 1000),
             )
-            calls.append(
-                method.future(request.SerializeToString(), _CONNECT_TIMEOUT_S, self._metadata)
-            )
-        for call in calls:
-            with contextlib.suppress(grpc.RpcError):  # The next pass asks again.
-                call.result()
+            for drain in drains
+        ]
+        self._tell([("DrainNode", request) for request in requests], _CONNECT_TIMEOUT_S)
 
     def report(self, report: Report) -> None:
-        self._call(
-            _AUTOSCALER + "ReportAutoscalingState", gcs_codec.write_report(report, time.time())
-        )
+        calls = [("ReportAutoscalingState", gcs_codec.write_report(report, time.time()))]
         if report.groups:
-            self._call(_AUTOSCALER + "ReportClusterConfig", gcs_codec.write_config(report))
+            calls.append(("ReportClusterConfig", gcs_codec.write_config(report)))
+        self._tell(calls, _TIMEOUT_S)
 
     def announce_autoscaler(self) -> None:
         """For a head that we did not start: have new drivers use the state that we read."""
@@ -104,6 +98,18 @@ class Gcs:
 
     def close(self) -> None:
         self._channel.close()
+
+    def _tell(self, calls: Sequence[tuple[str, Any]], timeout: float) -> None:
+        """Make calls side by side, and ignore their failures: the next pass makes them again."""
+        replies = [
+            self._channel.unary_unary(_AUTOSCALER + method).future(
+                request.SerializeToString(), timeout, self._metadata
+            )
+            for method, request in calls
+        ]
+        for reply in replies:
+            with contextlib.suppress(grpc.RpcError):
+                reply.result()
 
     def _call(
         self, method: str, request: Any, reply: str = "Empty", timeout: float = _TIMEOUT_S

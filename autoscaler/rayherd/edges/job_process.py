@@ -1,4 +1,4 @@
-"""The inside of a job: `python -m rayherd.edges.job_process FOLDER`, with its order on stdin."""
+"""The inside of a job: a process that gets its folder as an argument and its order on stdin."""
 
 from __future__ import annotations
 
@@ -12,9 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from rayherd.api import (
-    Context,
-)
+from rayherd.api import Context
 from rayherd.edges import jobs
 from rayherd.edges.jobs import Order, Record
 from rayherd.edges.provider_calls import call_provider, failure_of
@@ -101,7 +99,7 @@ def _receive_order() -> Order:
     return order
 
 
-def main(folder: Path) -> None:
+def _carry_out(folder: Path) -> None:
     try:
         order = _receive_order()
     except RuntimeError as error:
@@ -118,8 +116,8 @@ def main(folder: Path) -> None:
     jobs.append(folder, last)
 
 
-if __name__ == "__main__":
+def run() -> None:
     try:
-        main(Path(sys.argv[1]))
+        _carry_out(Path(sys.argv[1]))
     finally:
         os._exit(0)  # A plugin's stuck thread must not keep the job alive.

@@ -32,6 +32,8 @@ from rayherd.model.spec import ClusterSpec
 _CANCEL_GRACE_S = 15.0
 #: How long a finished job's results stay for the jobs that wait for them.
 _LINGER_S = 60.0
+# Imports make no garbage, so it is looked for less often.
+_START_JOB = "import gc; gc.set_threshold(50_000); from rayherd.edges.job_process import run; run()"
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Jobs:
                 pickle.dump(order, handover)
                 handover.seek(0)
                 child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "rayherd.edges.job_process", str(folder)],
+                    [sys.executable, "-P", "-c", _START_JOB, str(folder)],
                     stdin=handover,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

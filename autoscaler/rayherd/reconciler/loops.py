@@ -41,7 +41,7 @@ def converge(
         else contextlib.nullcontext()
     ):
         while True:
-            activity, began = cluster.jobs.activity(), time.process_time()
+            activity, began, cpu = cluster.jobs.activity(), time.monotonic(), time.process_time()
             result = cluster.run_pass(
                 policy, approve=lambda plan: _superseded(plan, policy) is None and harmless(plan)
             )
@@ -61,7 +61,8 @@ def converge(
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
             if not result.plan.actions:
                 # In a large fleet there is always news, and the jobs need the CPU more than we do.
-                time.sleep(min((time.process_time() - began) / _DUTY, _LONGEST_REST_S))
+                period = min((time.process_time() - cpu) / _DUTY, _LONGEST_REST_S)
+                time.sleep(max(0.0, began + period - time.monotonic()))
             await_news(cluster, activity, 0.1 if on_ray else 1.0)
 
 

@@ -116,12 +116,28 @@ class Observation:
         # No Ray of ours is known to run there, so the host is asked before its port is.
         if not self._may_run_ray(head, node):
             return None
+        if node is None:
+            self._expect_workers()
         facts = self._look_at_head(head)
         if facts is None or facts.gcs_port is None:
             return None
         if node is None:
             self._found.append(head)
         return self._ask_gcs(head, facts)
+
+    def _expect_workers(self) -> None:
+        """A first login takes many round trips, so `up` has the workers' made beside the head's."""
+        if self._policy.scope is not Scope.FULL or self._plugins.provider.context.read_only:
+            return
+        minimums = {t.name: t.min_workers for t in self._spec.worker_types}
+        hosts = [
+            host
+            for offer in self._offers
+            for host in (offer.hosts or ())[: minimums.get(offer.node_type, 0)]
+            if host.name in self._pool and self._pool[host.name].ready
+        ]
+        with contextlib.suppress(PluginError):
+            self._plugins.ask_installer(lambda installer: installer.expect(hosts))
 
     def _see_running_head(self, head: Instance) -> RayState | None:
         record = self._ledger.hosts.get(head.name)

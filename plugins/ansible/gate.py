@@ -1,0 +1,34 @@
+"""Holding a job's workers back until the head's result is in."""
+
+from __future__ import annotations
+
+import fcntl
+import shlex
+import threading
+from concurrent.futures import Future
+
+from rayherd.api import Job
+
+
+class Gate:
+    """A lock that the job holds, and on which the playbook's workers wait."""
+
+    def __init__(self, job: Job) -> None:
+        #: Whether workers can join the head, once that is known.
+        self.verdict: Future[bool] = Future()
+        path = job.directory / "gate"
+        #: Blocks until the verdict. Then it prints "up", or else fails.
+        self.command = shlex.join(["flock", "-s", str(path), "grep", "up", str(path)])
+        lock = path.open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+        def guard() -> None:
+            with lock:
+                self.verdict.set_result(job.wait_for_head())
+                lock.write("up" if self.is_open else "")
+
+        threading.Thread(target=guard, daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return self.verdict.done() and self.verdict.result()
