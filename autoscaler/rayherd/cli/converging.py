@@ -15,9 +15,9 @@ from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import add_up_options, add_yes, cluster_command
 from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
 from rayherd.cli.summary import summary
-from rayherd.model.events import Notice, Severity
+from rayherd.model.events import Severity
 from rayherd.model.ledger import Scope
-from rayherd.model.passes import Change, Plan, Policy
+from rayherd.model.passes import Plan, Policy
 from rayherd.planning.lifecycle import SERVING
 from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster, Pass
@@ -86,8 +86,6 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
         raise Refused("This cluster is only watched. `status` and `plan` report on it.")
     print_problems(cluster.problems)
     view, began = progress.choose(silent=as_json), time.time()
-    changes: dict[tuple[str, str], Change] = {}
-    warnings: list[Notice] = []
 
     def confirm(plan: Plan) -> bool:
         view.pause()
@@ -95,30 +93,23 @@ def converge(cluster: Cluster, policy: Policy, ask: bool = False, as_json: bool 
         return _ask("Go ahead?")
 
     try:
-        for result in loops.converge(cluster, policy, confirm if ask else None):
-            view.show(result)
-            changes |= {(c.host, c.action): c for c in result.plan.changes if result.applied}
-            warnings += result.passing_notices
+        result = view.follow(loops.converge(cluster, policy, confirm if ask else None))
     except KeyboardInterrupt:
         loops.interrupt(cluster)
         raise
-    finally:
-        view.pause()
     if policy.scope is Scope.DOWN and result.ok:
         _hang_up(cluster, result)
-    notices = list(dict.fromkeys([*warnings, *result.plan.notices]))
     findings = _diagnose(cluster, result, began)
     if as_json:
-        more = {"changes": list(changes.values()), "notices": notices, "findings": findings}
-        print_json(summary(result, since=began) | more)
+        print_json(summary(result, since=began) | {"findings": findings})
     else:
         for finding in findings:
             from rayherd.cli.remote.doctor import finding_text
 
             complain(finding_text(finding))
-        for notice in notices:
+        for notice in result.plan.notices:
             complain(notice_line(notice))
-        _conclude(result, policy, bool(changes), began)
+        _conclude(result, policy, began)
     return Exit.OK if result.ok else Exit.PARTIAL
 
 
@@ -148,7 +139,7 @@ def _hang_up(cluster: Cluster, result: Pass) -> None:
         ssh.control(instance.host, "stop")
 
 
-def _conclude(result: Pass, policy: Policy, changed: bool, began: float) -> None:
+def _conclude(result: Pass, policy: Policy, began: float) -> None:
     name, ledger = result.spec.name, result.plan.ledger
     for backoff in failures.open_failures(ledger, began) if policy.scope is not Scope.DOWN else ():
         name_and_step = f"{backoff.host or backoff.node_type} ({backoff.failure.step} failed)"
@@ -161,4 +152,5 @@ def _conclude(result: Pass, policy: Policy, changed: bool, began: float) -> None
     elif ledger.standing.intent.scope is Scope.DOWN or not (serving or result.seen.ray):
         say(f"{name} is down ({took}).")
     else:
-        say(f"{name} is up: the head and {workers} ({took if changed else 'nothing to do'}).")
+        effort = took if result.plan.changes else "nothing to do"
+        say(f"{name} is up: the head and {workers} ({effort}).")

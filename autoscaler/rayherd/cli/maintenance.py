@@ -42,7 +42,7 @@ def _hold(hold: Hold | None, options: Namespace) -> int:
             raise Refused("The head cannot be taken out while the cluster runs. Use `down`.")
         cluster.amend(lambda ledger: amendments.hold(ledger, names, hold))
         if hold is not Hold.CORDONED:
-            result = _settle(cluster, options.json)
+            result = progress.choose(options.json).follow(loops.converge(cluster, Policy(), None))
     left = {node.name for node in result.plan.ledger.nodes.values()} & set(names)
     done = result.ok if hold is None else hold is Hold.CORDONED or not left
     if options.json:
@@ -72,13 +72,3 @@ def _named_hosts(cluster: Cluster, options: Namespace) -> tuple[Pass, list[str]]
         raise Refused("This cluster is only watched.")
     result = cluster.preview(Policy())
     return result, [find_host(result, wanted) for wanted in options.hosts]
-
-
-def _settle(cluster: Cluster, silent: bool) -> Pass:
-    view = progress.choose(silent)
-    try:
-        for result in loops.converge(cluster, Policy(), None):
-            view.show(result)
-    finally:
-        view.pause()
-    return result

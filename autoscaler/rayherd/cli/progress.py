@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rayherd.cli import failures
 from rayherd.cli.output import clock, complain, duration, event_line, plain, say
+from rayherd.model.events import Notice
 from rayherd.model.ledger import Node, Phase
-from rayherd.model.passes import JobReport
+from rayherd.model.passes import Change, JobReport
 from rayherd.reconciler.cluster import Pass
 
 if TYPE_CHECKING:
@@ -27,6 +30,22 @@ def activity(result: Pass, node: Node) -> str:
 
 class Progress:
     """Says nothing; for `--json` and `--quiet`."""
+
+    def follow(self, passes: Iterable[Pass]) -> Pass:
+        """Show each pass. Returns the last, with the changes and passing warnings of them all."""
+        changes: list[Change] = []
+        warnings: list[Notice] = []
+        try:
+            for result in passes:
+                self.show(result)
+                changes += result.plan.changes if result.applied else ()
+                warnings += result.passing_notices
+        finally:
+            self.pause()
+        latest = {(c.host, c.action): c for c in (*changes, *result.plan.changes)}
+        notices = tuple(dict.fromkeys([*warnings, *result.plan.notices]))
+        plan = replace(result.plan, changes=tuple(latest.values()), notices=notices)
+        return replace(result, plan=plan)
 
     def show(self, result: Pass) -> None: ...
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from rayherd.cli import failures
@@ -20,13 +18,11 @@ from rayherd.edges.places import Locked
 from rayherd.edges.store import StateError
 from rayherd.edges.token import TokenError
 from rayherd.model.events import Notice, Severity
-from rayherd.model.passes import Change, Policy
+from rayherd.model.passes import Policy
 from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.registry import PluginError
 
-#: At most this share of the time goes on passes, and as much again on reading the files.
-_DUTY = 0.1
 _RELOAD_S = 1.0
 _AFTER_AN_ERROR_S = 5.0
 
@@ -63,7 +59,7 @@ def reconcile(options: Namespace) -> int:
             loops.converge(cluster, Policy(), None) if options.wait else loops.reconcile(cluster)
         )
         try:
-            result = _follow(passes, Progress() if silent else Lines(dated=True))
+            result = (Progress() if silent else Lines(dated=True)).follow(passes)
         except Locked:
             if options.json:
                 print_json({"cluster": cluster.spec.name, "ok": True, "overlapped": True})
@@ -86,20 +82,6 @@ def reconcile(options: Namespace) -> int:
         elif result.ok:
             say("Work is in flight." if result.plan.busy else "Nothing more to do.")
     return Exit.OK if result.ok else Exit.PARTIAL
-
-
-def _follow(passes: Iterable[Pass], view: Progress) -> Pass:
-    """The last pass, with the changes and the passing warnings of them all."""
-    changes: dict[tuple[str, str], Change] = {}
-    warnings: list[Notice] = []
-    for result in passes:
-        view.show(result)
-        changes |= {(change.host, change.action): change for change in result.plan.changes}
-        warnings += result.passing_notices
-    notices = tuple(dict.fromkeys([*warnings, *result.plan.notices]))
-    return replace(
-        result, plan=replace(result.plan, changes=tuple(changes.values()), notices=notices)
-    )
 
 
 def _tell_cron(result: Pass, began: float) -> None:
@@ -142,7 +124,7 @@ class _Loop:
             began, activity = time.process_time(), self._cluster.jobs.activity()
             troubled = not self._pass()
             usual = self._cluster.plugins.provider.poll_interval_s
-            pause = self._interval or max(usual, (time.process_time() - began) / _DUTY)
+            pause = self._interval or max(usual, (time.process_time() - began) / loops.DUTY)
             if troubled and not self._interval:
                 pause = max(pause, _AFTER_AN_ERROR_S)
             loops.await_news(self._cluster, activity, pause)
@@ -156,11 +138,11 @@ class _Loop:
             self._bad_input = []
         except (BadInput, PluginError, StateError, OSError) as error:
             self._bad_input = [f"{error}\nCarrying on with the last good configuration."]
-        self._reload_at = began + max(_RELOAD_S, (time.monotonic() - began) / _DUTY)
+        self._reload_at = began + max(_RELOAD_S, (time.monotonic() - began) / loops.DUTY)
 
     def _pass(self) -> bool:
         try:
-            result = _follow(loops.reconcile(self._cluster), self._view)
+            result = self._view.follow(loops.reconcile(self._cluster))
         except Locked:
             # An operator's command may be acting on newer files than ours.
             self._reload_at = 0.0

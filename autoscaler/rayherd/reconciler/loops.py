@@ -13,11 +13,12 @@ from rayherd.model.ledger import Phase, Scope
 from rayherd.model.passes import Drain, Launch, Plan, Policy, Release
 from rayherd.reconciler.cluster import Cluster, Pass
 
+#: At most this share of the time goes on passes, and in `run` as much again on reading the files.
+DUTY = 0.1
 #: An idle node is dead a moment after its drain, so cron waits that long to stop it too.
 _DRAIN_LINGER_S = 1.5
 _MOST_PASSES = 30
 _POLL_S = 0.03
-_DUTY = 0.1
 _LONGEST_REST_S = 0.4
 
 
@@ -46,7 +47,8 @@ def converge(
                 policy, approve=lambda plan: _superseded(plan, policy) is None and harmless(plan)
             )
             if notice := _superseded(result.plan, policy):
-                yield replace(result, plan=replace(result.plan, notices=(notice,), busy=False))
+                nothing = replace(result.plan, notices=(notice,), changes=(), busy=False)
+                yield replace(result, plan=nothing)
                 return
             if not result.applied and not result.rival and not harmless(result.plan):
                 assert confirm
@@ -61,9 +63,9 @@ def converge(
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
             if not result.plan.actions:
                 # In a large fleet there is always news, and the jobs need the CPU more than we do.
-                period = min((time.process_time() - cpu) / _DUTY, _LONGEST_REST_S)
+                period = min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
                 time.sleep(max(0.0, began + period - time.monotonic()))
-            await_news(cluster, activity, 0.1 if on_ray else 1.0)
+            await_news(cluster, activity, 0.1 if on_ray else 0.5)
 
 
 def _superseded(plan: Plan, policy: Policy) -> Notice | None:
