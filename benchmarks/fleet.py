@@ -23,6 +23,7 @@ from tests.rack.rack import CONTROLLER_ADDRESS, USER, Rack
 SETUP = ["mkdir -p work", "cp app/0.txt work/", "echo done > work/log"]
 START = "echo ${RAY_CLOUD_INSTANCE_ID:-x} ${RAY_NODE_TYPE_NAME:-x} > /dev/udp/10.77.0.10/6379"
 FORKS = 64
+CAP_S = 900
 
 
 def with_rayherd(lab, cap_s):
@@ -118,7 +119,7 @@ class PeakMemory:
         threading.Thread(target=self._sample, daemon=True).start()
 
     def _sample(self):
-        while not self._done.wait(2.5):
+        while not self._done.wait(0.5):
             total = 0
             for process in Path("/proc").glob("[0-9]*"):
                 with contextlib.suppress(OSError, IndexError):
@@ -133,8 +134,9 @@ class PeakMemory:
         return self.megabytes
 
 
-def one_run(way, hosts, delay_ms, cap_s):
-    """Seconds, or None if it was stopped at the cap; and peak megabytes."""
+@contextlib.contextmanager
+def fleet(hosts, delay_ms):
+    """Fresh hosts, which must all be set up by the end."""
     with Rack(hosts) as rack:
         lab = Lab(rack)
         for number in range(20):
@@ -152,37 +154,47 @@ def one_run(way, hosts, delay_ms, cap_s):
             try:
                 gcs.stdout.readline()
                 time.sleep(0.5)
-                memory = PeakMemory(rack)
-                seconds = timed(lambda: WAYS[way](lab, cap_s))
-            except subprocess.TimeoutExpired:
-                return None, memory.stop()
+                yield lab
             finally:
                 gcs.kill()
         assert all(lab.read(index, "work/log") == "done\n" for index in range(hosts))
-        return seconds, memory.stop()
 
 
-def measure(rounds=1, sizes=(16, 64, 200), delays=(0, 50), ways=tuple(WAYS), ansible_cap=5.5):
-    rows = []
+def one_run(way, hosts, delay_ms, cap_s=CAP_S):
+    """Seconds, or None if it was stopped at the cap."""
+    with contextlib.suppress(subprocess.TimeoutExpired), fleet(hosts, delay_ms) as lab:
+        return timed(lambda: WAYS[way](lab, cap_s))
+    return None
+
+
+def peak_megabytes(hosts, delay_ms):
+    """In a run of its own, as sampling takes CPU from what it samples."""
+    with fleet(hosts, delay_ms) as lab:
+        memory = PeakMemory(lab.rack)
+        with_rayherd(lab, CAP_S)
+        return memory.stop()
+
+
+def measure(rounds, sizes, delays, ansible_cap):
     for delay_ms in delays:
         for hosts in sizes:
             row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": rounds}
-            for way in ways:
-                cap_s = 900
-                if way == "ansible" and row.get("rayherd"):
-                    cap_s = row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
-                runs = [one_run(way, hosts, delay_ms, cap_s) for _ in range(rounds)]
-                row[way] = median([seconds for seconds, _ in runs])
-                row[f"{way}_mb"] = max(megabytes for _, megabytes in runs)
-            rows.append(show(row))
-    return rows
+            # In turns, so that both meet the same load on the machine.
+            ways = ("floor", "rayherd")
+            turns = [[one_run(way, hosts, delay_ms) for way in ways] for _ in range(rounds)]
+            row |= zip(ways, map(median, zip(*turns, strict=True)), strict=True)
+            if ansible_cap:
+                row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
+                row["ansible"] = one_run("ansible", hosts, delay_ms, row["ansible_cap_s"])
+            show(row | {"rayherd_mb": peak_megabytes(hosts, delay_ms)})
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sizes", type=int, nargs="+", default=(16, 64, 200))
     parser.add_argument("--delays", type=int, nargs="+", default=(0, 50))
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
-    parser.add_argument("--ansible-cap", type=float, default=5.5, help="times rayherd's time")
+    parser.add_argument(
+        "--ansible-cap", type=float, default=5.5, help="times rayherd's time; 0 skips it"
+    )
     measure(**vars(parser.parse_args()))
