@@ -1,7 +1,12 @@
 # raw needs no Python on the host and costs one SSH round trip for all the commands.
 # As a variable, ansible_become outranks an inventory's: the commands run as the login user.
 - name: Run the setup commands
-  ansible.builtin.raw: "{{ rayherd_run }} setup"
+  ansible.builtin.raw: "{{ rayherd_run }} setup {{ 'start' if rayherd_go_ahead is exists else '' }}"
   changed_when: true
+  register: rayherd_set_up
   vars:
     ansible_become: false
+
+# Ansible forks for each task of each host, so a host with nothing to wait for has started Ray too.
+- ansible.builtin.meta: end_host
+  when: "'\nrayherd:finished' in rayherd_set_up.stdout"

@@ -41,14 +41,16 @@ stop_ray() {
 
 # Runs when the script arrives. Without its own script, an earlier job can do nothing more.
 step_begin() {
-  local part wanted file stale=()
+  local part wanted file stale=() present=()
   for part in mounts synced_files setup setup_mounts; do
     wanted=wanted_$part
     [[ ${!wanted+set} ]] && stale+=("$folder/stamp.$part")
   done
   [[ $restarts ]] && stale+=("$folder/down")
-  for file in "$folder"/{run,output}.*; do [[ $file -ef $0 ]] || stale+=("$file"); done
-  rm -f "${stale[@]}" && echo "rayherd:begun yes"
+  for file in "${stale[@]}" "$folder"/{run,output}.*; do
+    [[ -e $file && ! $file -ef $0 ]] && present+=("$file")
+  done
+  ((${#present[@]} == 0)) || rm -f "${present[@]}" && echo "rayherd:begun yes"
 }
 
 step_initialize() {
@@ -121,12 +123,13 @@ step_abandon() {
   report_facts
 }
 
-# run_step [--last=STEP] STEP [NUMBER]. The last step also finishes, which saves a task.
+# run_step [--last=STEP] STEP [NUMBER], or "setup start" for both. The last step also finishes.
 run_step() {
   local last=''
   [[ $1 == --last=* ]] && last=${1#*=} && shift
   cd || exit
   take_host
+  if [[ $* == 'setup start' ]]; then step_setup && shift || exit; fi
   "step_$1" "${@:2}" || exit
   [[ $1 != "$last" ]] || step_finish
 }

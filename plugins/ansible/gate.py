@@ -16,16 +16,19 @@ class Gate:
     def __init__(self, job: Job) -> None:
         #: Whether workers can join the head, once that is known.
         self.verdict: Future[bool] = Future()
+        #: Exists once they can.
+        self.go_ahead = job.directory / "go-ahead"
         path = job.directory / "gate"
         #: Blocks until the verdict. Then it prints "up", or else fails.
-        self.command = shlex.join(["flock", "-s", str(path), "grep", "up", str(path)])
+        self.command = shlex.join(["flock", "-s", str(path), "cat", str(self.go_ahead)])
         lock = path.open("w")
         fcntl.flock(lock, fcntl.LOCK_EX)
 
         def guard() -> None:
             with lock:
                 self.verdict.set_result(job.wait_for_head())
-                lock.write("up" if self.is_open else "")
+                if self.is_open:
+                    self.go_ahead.write_text("up")
 
         threading.Thread(target=guard, daemon=True).start()
 

@@ -28,6 +28,8 @@ from rayherd.plugins.ansible.probe import Prober, findings
 from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
 from rayherd.plugins.ansible.shell import container_engine, prelude
 
+#: More would still be under way when the job comes, which would then log in a second time.
+_EARLY_LOGINS = 16
 _KILL_RAY = """
 kill_ray() {
   [[ ! $1 ]] || signal_members KILL "$(marked_sessions "RAYHERD_NODE=$mark")"
@@ -74,7 +76,7 @@ class AnsibleInstaller(Installer):
             yield from (look.result().outcome for look in as_completed(looks))
 
     def expect(self, hosts: Sequence[Host]) -> None:
-        for host in hosts[: self._in_flight]:
+        for host in hosts[: min(self._in_flight, _EARLY_LOGINS)]:
             # The head goes first, as a jump host may turn away part of a crowd.
             opening = threading.Timer(0.05, self._prober.ssh.connect, [host])
             opening.daemon = True

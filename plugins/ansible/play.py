@@ -50,7 +50,9 @@ class Play:
         finish: Callable[[Work, Outcome, bool], None],
     ) -> None:
         open_hosts = {
-            inventory_name(work.host.name): Transcript(work, self._job, gate, self._secrets)
+            inventory_name(work.host.name): Transcript(
+                work, self._job, gate, self._secrets, self._starts_with_setup(work)
+            )
             for work in wave
         }
 
@@ -68,7 +70,7 @@ class Play:
                 if (beside := self._spec.path.parent / name).is_dir():
                     (folder / name).symlink_to(beside)
             hosts = {
-                name: self._variables(host.work, hooks, make_private_dir(folder / "hosts" / str(n)))
+                name: self._variables(host.work, hooks, gate, folder / "hosts" / str(n))
                 for n, (name, host) in enumerate(open_hosts.items())
             }
             said = run_playbook(
@@ -119,8 +121,19 @@ class Play:
         files = ("site.yml.j2", "finish.yml", _FILE_OF_STEP[last])
         return None if any(map(self._is_edited, files)) else last
 
-    def _variables(self, work: Work, hooks: Sequence[Hook], folder: Path) -> dict[str, Any]:
-        self._scripts.write(work, folder)
+    def _starts_with_setup(self, work: Work) -> bool:
+        """Whether one task may do both, as nothing of the operator's lies between them."""
+        return (
+            Step.SETUP in work.steps
+            and self._last_step(work) is Step.START
+            and not any(h.point in ("after_setup", "before_start") for h in work.node_type.hooks)
+            and not self._is_edited("setup.yml")
+        )
+
+    def _variables(
+        self, work: Work, hooks: Sequence[Hook], gate: Gate, folder: Path
+    ) -> dict[str, Any]:
+        self._scripts.write(work, make_private_dir(folder))
         instance, node_type, ssh = work.assignment.instance, work.node_type, self._prober.ssh
         last = self._last_step(work)
         variables = {
@@ -136,6 +149,7 @@ class Play:
             "rayherd_steps": [str(step) for step in Step if step in work.steps],
             "rayherd_run": f"bash {self._scripts.path(work)}" + (f" --last={last}" if last else ""),
             "rayherd_local": shlex.join(["sh", str(folder / "local")]),
+            "rayherd_go_ahead": str(gate.go_ahead) if self._starts_with_setup(work) else "",
             "rayherd_has_container": bool(node_type.docker),
             "rayherd_initialization_count": len(node_type.initialization_commands),
             "rayherd_unshared_ssh_args": shlex.join(ssh.options(work.host, shared=False)),

@@ -36,8 +36,10 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud80
 
 
 class Transcript:
-    def __init__(self, work: Work, job: Job, gate: Gate, secrets: Sequence[str]) -> None:
-        self.work = work
+    def __init__(
+        self, work: Work, job: Job, gate: Gate, secrets: Sequence[str], starts_with_setup: bool
+    ) -> None:
+        self.work, self._starts_with_setup = work, starts_with_setup
         self._job, self._gate, self._secrets = job, gate, secrets
         self._id = work.assignment.instance.id
         # A stop follows a failed install, whose log is the one worth keeping.
@@ -57,6 +59,8 @@ class Transcript:
             self._task, self._began = data["task"], time.monotonic()
             if hook := re.fullmatch(r"Run your (\w+) tasks", self._task):
                 self._point = hook[1]
+            if self._step(data) == "setup" and self._starts_with_setup and self._gate.is_open:
+                self._task += " and start Ray"
             if self._step(data) in _NEED_THE_HEAD and not self._gate.verdict.done():
                 self._job.progress(self._id, "wait for the head")
                 self._gate.verdict.add_done_callback(lambda _: self._waited())
@@ -69,7 +73,7 @@ class Transcript:
         output = "\n".join(str(r.get(stream, "")) for r in results for stream in _STREAMS)
         found = findings(output)
         if self._step(data) != "abandon" and not self._lacks_head(data):
-            self._log(f"{data['task']} ({time.monotonic() - self._began:.1f} s)", output, result)
+            self._log(f"{self._task} ({time.monotonic() - self._began:.1f} s)", output, result)
         if event["event"] == "runner_on_unreachable" and not result.get("ignore_unreachable"):
             cause = self._line(str(results[-1].get("msg", "")))
             lost = self._fault(f"went away during {self._task!r}: {cause}", self._step(data))

@@ -96,7 +96,7 @@ def test_a_host_that_loses_power_mid_setup_and_one_that_hangs_give_way_to_a_spar
 
     output = command.communicate(timeout=200)[0]
     assert command.returncode == 3, output
-    assert "10.77.0.11: went away during 'Run the setup commands'" in output
+    assert "10.77.0.11: went away during 'Run the setup commands" in output
     assert "10.77.0.12: setup command 1 of 1 timed out" in output
     assert list(lab.ray_nodes()) == [0, 3]
     assert lab.rack.processes(2) == {}

@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,7 +22,8 @@ class Job:
     token = "0123456789abcdef" * 4
     cancelled = False
 
-    def __init__(self, places, instances):
+    def __init__(self, places, instances, verdict):
+        self._verdict = verdict
         self.directory = make_private_dir(places.jobs / str(os.getpid()) / "work")
         self.head, self.head_address = instances[0].host, instances[0].host.address
         self.log_path = places.log
@@ -29,7 +31,10 @@ class Job:
         self._lock = threading.Lock()
 
     def wait_for_head(self):
-        return True
+        """With a verdict file, until that says "up" or something else."""
+        while self._verdict and not (said := Path(self._verdict).read_text()):
+            time.sleep(0.05)
+        return not self._verdict or said == "up"
 
     def progress(self, instance_id, activity):
         pass
@@ -39,13 +44,13 @@ class Job:
             print(json.dumps([self._numbers[outcome.instance_id], asdict(outcome)]), flush=True)
 
 
-def main(path, action, hosts, steps=(), **flags):
+def main(path, action, hosts, steps=(), verdict=None, **flags):
     loaded = load(path)
     places = Places.of(loaded.spec.name)
     installer = loaded.installer_class(Context(loaded.spec, places.plugin("ansible")))
     instances = sorted(loaded.spec.prepared.instances.values(), key=lambda i: not i.is_head)
     chosen = [instances[number] for number in hosts or range(len(instances))]
-    job = Job(places, instances)
+    job = Job(places, instances, verdict)
     signal.signal(signal.SIGTERM, lambda *_: setattr(job, "cancelled", True))
 
     def wanted(instance):

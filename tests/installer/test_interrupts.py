@@ -65,7 +65,7 @@ def test_a_host_that_goes_away_during_a_step_is_reported(bench):
         eventually(lambda: bench.running(1, SLOW))
         bench.rack.sh(1, "kill -KILL $(pgrep -u ops -x sshd)", root=True)
 
-        assert "went away during 'Run the setup commands'" in job.stdout.read()
+        assert "went away during 'Run the setup commands and start Ray'" in job.stdout.read()
     eventually(lambda: not bench.running(1, SLOW))
 
 

@@ -1,7 +1,7 @@
 """Jobs: detached processes that do slow work and write down their results as they come.
 
-A job's folder holds `results`, one JSON record a line, and `work`, on which the job holds a lock
-for as long as it lives. No lock and no last record means that it was interrupted.
+A job's folder holds `results` and `progress`, each one JSON record a line, and `work`, on which the
+job holds a lock for as long as it lives. No lock and no last record means that it was interrupted.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +60,9 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def append(folder: Path, record: Record) -> None:
-    descriptor = os.open(folder / "results", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    # Progress is kept apart, as it is no reason for a pass.
+    path = folder / ("progress" if record.progress else "results")
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     with os.fdopen(descriptor, "wb") as results:
         fcntl.flock(results, fcntl.LOCK_EX)
         results.write(msgspec.json.encode(record) + b"\n")
@@ -69,18 +71,13 @@ def append(folder: Path, record: Record) -> None:
 def read(folder: Path) -> JobReport:
     running = _is_running(folder)  # First, so that the results are at least as new.
     outcomes, progress, last = {}, {}, Record()
-    with contextlib.suppress(FileNotFoundError):
-        for line in (folder / "results").read_bytes().splitlines():
-            try:
-                record = _decode(line)
-            except msgspec.DecodeError:
-                continue  # Half written.
-            if record.outcome:
-                outcomes[record.outcome.instance_id] = record.outcome
-            elif record.progress:
-                progress[record.progress[0]] = record.progress[1]
-            else:
-                last = record
+    for record in (*_records(folder / "results"), *_records(folder / "progress")):
+        if record.outcome:
+            outcomes[record.outcome.instance_id] = record.outcome
+        elif record.progress:
+            progress[record.progress[0]] = record.progress[1]
+        else:
+            last = record
     return JobReport(
         running and not last.completed,
         outcomes,
@@ -89,6 +86,13 @@ def read(folder: Path) -> JobReport:
         last.launched,
         last.failure,
     )
+
+
+def _records(path: Path) -> Iterator[Record]:
+    with contextlib.suppress(FileNotFoundError):
+        for line in path.read_bytes().splitlines():
+            with contextlib.suppress(msgspec.DecodeError):  # Half written.
+                yield _decode(line)
 
 
 def _is_running(folder: Path) -> bool:
@@ -168,7 +172,7 @@ class Jobs:
                     shutil.rmtree(folder, ignore_errors=True)
 
     def activity(self) -> object:
-        """A value that changes whenever a job reports, and that is cheap to get."""
+        """A value that changes whenever a job has a result, and that is cheap to get."""
         sizes = []
         for results in self._root.glob("*/results"):
             with contextlib.suppress(FileNotFoundError):
