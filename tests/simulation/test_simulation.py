@@ -15,6 +15,10 @@ def test_the_invariants_hold(first):
     assert list(violations(range(first, first + 100))) == []
 
 
+def test_a_host_that_leaves_the_file_just_after_the_state_was_lost_is_still_stopped():
+    assert list(violations([6876])) == []
+
+
 def first_violation():
     return next(violations(range(200)), (None, "none"))[1]
 

@@ -45,8 +45,14 @@ class Board:
                 self._alive[ray_node.instance_id or ray_node.address].append(ray_node)
 
     def ledger(self) -> Ledger:
-        tables = (self.nodes, self.hosts, self.holds, self.backoffs, self.sizes)
-        return Ledger(self.standing, *(table.copy() for table in tables))  # type: ignore[arg-type]
+        return Ledger(
+            self.standing,
+            dict(self.nodes),
+            dict(self.hosts),
+            dict(self.holds),
+            dict(self.backoffs),
+            dict(self.sizes),
+        )
 
     # Reading
 

@@ -13,7 +13,7 @@ from rayherd.planning import backoff
 from rayherd.planning.board import Board, digest, is_going, routed
 from rayherd.planning.head import awaits_a_look
 from rayherd.planning.lifecycle import SERVING
-from rayherd.planning.surveys import start_survey
+from rayherd.planning.surveys import needs_a_last_look, start_survey
 
 _BRING_UP = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP, Step.START})
 
@@ -96,7 +96,7 @@ def _launch(board: Board) -> None:
 
 
 def _release(board: Board) -> None:
-    nodes = _ready(board, Phase.RELEASING)
+    nodes = [n for n in _ready(board, Phase.RELEASING) if not needs_a_last_look(board, n)]
     if not nodes:
         return
     terminate: list[str] = []

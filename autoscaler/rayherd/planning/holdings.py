@@ -12,6 +12,7 @@ from rayherd.planning.outcomes import fail
 #: How long a head that neither Ray nor SSH can see must stay unlisted to count as gone.
 UNLISTED_GRACE_S = 120.0
 ATTENDED_GRACE_S = 15.0
+_LEFTOVERS = "it holds leftovers of this cluster"
 
 
 def take_in_looks(board: Board) -> list[Instance]:
@@ -34,12 +35,19 @@ def take_in_looks(board: Board) -> list[Instance]:
         if instance_id not in instances or stale:
             continue
         when = board.now if instance_id in board.seen.looks else board.standing.survey_since
+        is_first = board.facts(instances[instance_id].name) is None
         board.note_look(instances[instance_id].name, outcome, when)
-        if node and facts and not node.job:
+        if node and facts and facts.has_processes and is_first and _is_about_to_go(node):
+            board.move(node, Phase.STOPPING, _LEFTOVERS, touched=True)
+        elif node and facts and not node.job:
             board.update(node, stamp=facts.stamp)
         elif not node and facts and _needs_a_stop(board, facts):
             strays.append(instances[instance_id])
     return strays
+
+
+def _is_about_to_go(node: Node) -> bool:
+    return node.phase is Phase.RELEASING and not node.job and not node.released
 
 
 def _needs_a_stop(board: Board, facts: HostFacts) -> bool:
@@ -122,7 +130,7 @@ def adopt(board: Board, strays: list[Instance]) -> None:
             instance.node_type,
             instance.is_head,
             Phase.ALLOCATED if instance.ready else Phase.BOOTING,
-            "it holds leftovers of this cluster" if leftover else "it was found to be ours",
+            _LEFTOVERS if leftover else "it was found to be ours",
             fate=Fate.BROKEN if leftover else Fate.NONE,
             instance=instance,
             listed=instance.id in recorded,

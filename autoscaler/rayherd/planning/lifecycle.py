@@ -52,7 +52,9 @@ LIFECYCLE = {
     ),
     Phase.STOPPING: Stage("is having Ray stopped", (Phase.STRANDED, Phase.RELEASING), "stop"),
     Phase.STRANDED: Stage("could not be stopped, and is tried again", _LEAVE, None),
-    Phase.RELEASING: Stage("is being given back to the provider", (Phase.TERMINATED,), "terminate"),
+    Phase.RELEASING: Stage(
+        "is being given back to the provider", (Phase.TERMINATED, Phase.STOPPING), "terminate"
+    ),
     Phase.TERMINATED: Stage("is gone", (), None),
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from rayherd.model.install import Failure, Fault, Outcome
-from rayherd.model.ledger import Fate, Node, Phase, host_key
+from rayherd.model.ledger import Fate, Node, Phase
 from rayherd.model.passes import JobReport
 from rayherd.planning import backoff
 from rayherd.planning.board import Board, digest, is_going
@@ -156,10 +156,7 @@ def _stopped(board: Board, node: Node, outcome: Outcome | None) -> None:
     elif board.traits.reuses_hosts:
         backoff.record(board, node, outcome.failure)
         node = board.move(node, Phase.STRANDED, outcome.failure.summary)
-        pause = (
-            board.backoffs.get(host_key(node.name)) or board.backoffs[backoff.key_of(board, node)]
-        )
-        board.update(node, retry_at=pause.until)
+        board.update(node, retry_at=board.backoffs[backoff.key_of(board, node)].until)
     else:
         board.move(node, Phase.RELEASING, f"terminated without a stop: {outcome.failure.summary}")
 

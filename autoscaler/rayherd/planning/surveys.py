@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rayherd.model.ledger import HostRecord, Phase, Scope
+from rayherd.model.ledger import HostRecord, Node, Phase, Scope
 from rayherd.model.machines import Instance
 from rayherd.model.passes import Survey
 from rayherd.planning.board import Board, routed
@@ -17,7 +17,9 @@ def start_survey(board: Board) -> None:
     if board.standing.survey or not board.traits.installs_workers:
         return
     head_host = board.head_host()
-    instances = [routed(i, board.facts(i.name), head_host) for i in _unknown_hosts(board)]
+    leaving = [n.instance for n in board.each() if n.instance and needs_a_last_look(board, n)]
+    unknown = (*_unknown_hosts(board), *leaving)
+    instances = [routed(i, board.facts(i.name), head_host) for i in unknown]
     if instances:
         board.stand(survey=board.new_id("survey"), survey_since=board.now)
         board.actions.append(Survey(board.standing.survey, tuple(instances), head_host))
@@ -25,6 +27,17 @@ def start_survey(board: Board) -> None:
             # So that a survey that brings no answer is not repeated at once.
             record = board.hosts.get(instance.name, HostRecord(board.now))
             board.hosts[instance.name] = replace(record, looked_at=board.now)
+
+
+def needs_a_last_look(board: Board, node: Node) -> bool:
+    """With the state lost, a host may hold leftovers. Out of the file, no sweep would find them."""
+    if node.phase is not Phase.RELEASING or node.job or node.name in board.seen.pool:
+        return False
+    record = board.hosts.get(node.name)
+    unanswered = record is None or (
+        board.standing.survey and not record.facts and not record.failure
+    )
+    return board.traits.reuses_hosts and board.traits.installs_workers and bool(unanswered)
 
 
 def _unknown_hosts(board: Board) -> list[Instance]:
