@@ -20,6 +20,7 @@ from rayherd.api import (
     Unavailable,
     hookimpl,
     make_private_dir,
+    setting,
 )
 
 CLUSTER = "ray-cluster-name"
@@ -36,15 +37,12 @@ class CoordinatorProvider(Provider):
     type = "local"
     reuses_hosts = True
     schema: ClassVar[Mapping[str, Any]] = {
-        "coordinator_address": {
-            "type": "string",
-            "required": True,
-            "meta": {"doc": "Where Ray's coordinator server listens, as host:port."},
-        },
-        "use_internal_ips": {
-            "type": "boolean",
-            "meta": {"doc": "Has no effect: a host of the pool has one address."},
-        },
+        "coordinator_address": setting(
+            "string", "Where Ray's coordinator server listens, as host:port.", required=True
+        ),
+        "use_internal_ips": setting(
+            "boolean", "Has no effect: a host of the pool has one address."
+        ),
     }
 
     @classmethod

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from rayherd.api import Draft, Instance, LaunchRequest, Misconfigured, Provider, hookimpl
+from rayherd.api import Draft, Instance, LaunchRequest, Misconfigured, Provider, hookimpl, setting
 
 
 class ReadOnlyProvider(Provider):
@@ -15,7 +15,7 @@ class ReadOnlyProvider(Provider):
     manages_head = False
     watch_only = True
     schema: ClassVar[Mapping[str, Any]] = {
-        "address": {"type": "string", "required": True, "meta": {"doc": "The GCS, as host:port."}}
+        "address": setting("string", "The GCS, as host:port.", required=True)
     }
 
     @classmethod

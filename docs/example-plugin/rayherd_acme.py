@@ -8,7 +8,7 @@ DELETE /machines/<id>  ends one; 404 if it is gone
 import json
 from typing import ClassVar
 
-from rayherd.api import Instance, Misconfigured, NoCapacity, Provider, Throttled, hookimpl
+from rayherd.api import Instance, Misconfigured, NoCapacity, Provider, Throttled, hookimpl, setting
 
 REFUSALS = {400: Misconfigured, 401: Misconfigured, 409: NoCapacity, 429: Throttled}
 
@@ -17,7 +17,7 @@ class Acme(Provider):
     type = "acme"
     api_version = 1
     schema: ClassVar = {
-        "url": {"type": "string", "required": True, "meta": {"doc": "Where Acme's API is."}},
+        "url": setting("string", "Where Acme's API is.", required=True),
     }
 
     def instances(self):

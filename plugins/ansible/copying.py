@@ -10,7 +10,7 @@ import shlex
 from functools import cache
 from pathlib import Path
 
-from rayherd.api import ClusterSpec, Host, Mount, NodeType, file_name
+from rayherd.api import ClusterSpec, Host, Mount, NodeType, file_name, file_target
 from rayherd.plugins.ansible.fingerprints import mount_filters, rsync_filters
 from rayherd.plugins.ansible.shell import container_engine, home_relative
 
@@ -57,14 +57,6 @@ def binds(spec: ClusterSpec) -> dict[str, list[str]]:
         "bind_sources": [bound_from(mount) for mount in spec.mounts],
         "bind_targets": [home_relative(file_target(mount)) for mount in spec.mounts],
     }
-
-
-def file_target(mount: Mount) -> str:
-    """A file that is mounted on a folder keeps its name."""
-    into_folder = mount.target == "~" or mount.target.endswith("/")
-    if into_folder and not mount.source.is_dir():
-        return posixpath.join(mount.target, mount.source.name)
-    return mount.target
 
 
 def bound_from(mount: Mount) -> str:

@@ -21,6 +21,7 @@ from rayherd.api import (
     Mount,
     Outcome,
     Stamp,
+    setting,
 )
 from rayherd.plugins.ansible import fingerprints
 from rayherd.plugins.ansible.copying import bound_from
@@ -40,11 +41,9 @@ kill_ray() {
 class AnsibleInstaller(Installer):
     type = "ansible"
     schema: ClassVar[Mapping[str, Any]] = {
-        "max_hosts_in_flight": {
-            "type": "integer",
-            "min": 1,
-            "meta": {"doc": "Hosts that one job works on at once; about 10 MB each. Default 64."},
-        }
+        "max_hosts_in_flight": setting(
+            "integer", "Hosts that one job works on at once; about 10 MB each. Default 64.", min=1
+        )
     }
 
     def __init__(self, context: Context) -> None:

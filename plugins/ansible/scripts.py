@@ -133,7 +133,7 @@ class Scripts:
         def commands(step: Step, before: str, texts: tuple[str, ...]) -> list[str]:
             return [in_shell(before, text) for text in texts if step in work.steps]
 
-        variables = {
+        variables: dict[str, str | int | list[str]] = {
             "initialization_commands": commands(
                 Step.SETUP, on_host, node_type.initialization_commands
             ),
@@ -164,7 +164,7 @@ class Scripts:
             (
                 host_functions(),
                 self._prober.identity(assignment.instance),
-                assign(variables),  # type: ignore[arg-type]
+                assign(variables),
                 assign(stamps),
                 self._container(node_type),
                 'run_step "$@"\n',

@@ -6,13 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rayherd.api import Draft
+from rayherd.api import Draft, setting
 from rayherd.plugins.aws.node_config import check_node_config
-
-
-def _key(kind: str, doc: str, **rules: Any) -> dict[str, Any]:
-    return {"type": kind, "meta": {"doc": doc}, **rules}
-
 
 #: Keys that steer parts of Ray's launcher which have no counterpart here.
 _IGNORED = {
@@ -23,42 +18,43 @@ _IGNORED = {
 }
 
 SCHEMA = {
-    "region": _key("string", "The AWS region, such as us-west-2.", required=True, empty=False),
-    "availability_zone": _key("string", "Zones to try in order, separated by commas."),
-    "cache_stopped_nodes": _key(
+    "region": setting("string", "The AWS region, such as us-west-2.", required=True, empty=False),
+    "availability_zone": setting("string", "Zones to try in order, separated by commas."),
+    "cache_stopped_nodes": setting(
         "boolean", "Stop on-demand machines and start them again when needed. True by default."
     ),
-    "use_internal_ips": _key("boolean", "Log in by private address, and allow private subnets."),
-    "use_external_head_ip": _key(
+    "use_internal_ips": setting("boolean", "Log in by private address, and allow private subnets."),
+    "use_external_head_ip": setting(
         "boolean", "With use_internal_ips, still log in to the head by its public address."
     ),
-    "key_pair": _key(
+    "key_pair": setting(
         "dict",
         "The key pair that is made when auth.ssh_private_key is absent.",
-        schema={"key_name": _key("string", "Its name.", regex=r"[^/]+")},
+        schema={"key_name": setting("string", "Its name.", regex=r"[^/]+")},
     ),
-    "security_group": _key(
+    "security_group": setting(
         "dict",
         "The group that is made for node types without SecurityGroupIds.",
         schema={
-            "GroupName": _key("string", "Its name; by default ray-autoscaler-<cluster name>."),
-            "IpPermissions": _key(
+            "GroupName": setting("string", "Its name; by default ray-autoscaler-<cluster name>."),
+            "IpPermissions": setting(
                 "list", "Further inbound rules, in EC2's format.", schema={"type": "dict"}
             ),
         },
     ),
-    "aws_credentials": _key(
+    "aws_credentials": setting(
         "dict",
         "Used in place of what boto3 finds by itself.",
         schema={
-            "aws_access_key_id": _key("string", "The access key's id."),
-            "aws_secret_access_key": _key("string", "The access key's secret."),
-            "aws_session_token": _key("string", "The token of temporary credentials."),
-            "endpoint_url": _key("string", "Where EC2's API is."),
+            "aws_access_key_id": setting("string", "The access key's id."),
+            "aws_secret_access_key": setting("string", "The access key's secret."),
+            "aws_session_token": setting("string", "The token of temporary credentials."),
+            "endpoint_url": setting("string", "Where EC2's API is."),
         },
     ),
     **{
-        name: _key(kind, "Accepted for Ray's sake, and ignored.") for name, kind in _IGNORED.items()
+        name: setting(kind, "Accepted for Ray's sake, and ignored.")
+        for name, kind in _IGNORED.items()
     },
 }
 

@@ -16,6 +16,7 @@ from rayherd.api import (
     Misconfigured,
     Offer,
     Provider,
+    setting,
 )
 from rayherd.plugins.kuberay import node_types
 from rayherd.plugins.kuberay.client import Client
@@ -28,7 +29,7 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 
 
 def _text(doc: str) -> dict[str, Any]:
-    return {"type": "string", "empty": False, "meta": {"doc": doc}}
+    return setting("string", doc, empty=False)
 
 
 _GROUP_SCHEMA = {
@@ -48,11 +49,11 @@ class KubeRayProvider(Provider):
         "kubeconfig": _text("The default is $KUBECONFIG, this pod's account, or ~/.kube/config."),
         "context": _text("The kubeconfig's context. The default is its current one."),
         "gcs_address": _text("The GCS as host:port, where the head pod's IP is out of reach."),
-        "groups": {
-            "type": "dict",
-            "valuesrules": {"type": "dict", "schema": _GROUP_SCHEMA},
-            "meta": {"doc": "By worker group: idle_timeout_minutes, priority and resources."},
-        },
+        "groups": setting(
+            "dict",
+            "By worker group: idle_timeout_minutes, priority and resources.",
+            valuesrules={"type": "dict", "schema": _GROUP_SCHEMA},
+        ),
     }
 
     @classmethod

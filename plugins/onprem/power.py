@@ -25,30 +25,22 @@ from rayherd.api import (
     literal,
     make_private_dir,
     run_playbook,
+    setting,
     write_private,
 )
 from rayherd.plugins.onprem.pool import Pool
 
 POWER_SCHEMA = {
-    "power_on": {
-        "type": "string",
-        "required": True,
-        "meta": {"doc": "The playbook that switches hosts on."},
-    },
-    "power_off": {
-        "type": "string",
-        "meta": {"doc": "The playbook that switches them off. Without it, they stay on."},
-    },
-    "max_per_minute": {
-        "type": "integer",
-        "min": 1,
-        "meta": {"doc": "The most hosts switched on in any 60 s. Default: no limit."},
-    },
-    "always_on": {
-        "type": "list",
-        "schema": {"type": "string"},
-        "meta": {"doc": "Hosts and inventory groups that are never switched off."},
-    },
+    "power_on": setting("string", "The playbook that switches hosts on.", required=True),
+    "power_off": setting(
+        "string", "The playbook that switches them off. Without it, they stay on."
+    ),
+    "max_per_minute": setting(
+        "integer", "The most hosts switched on in any 60 s. Default: no limit.", min=1
+    ),
+    "always_on": setting(
+        "list", "Hosts and inventory groups that are never switched off.", schema={"type": "string"}
+    ),
 }
 OFF_ATTEMPTS = 3
 _OFF, _WOKEN = "off", "woken"

@@ -17,6 +17,7 @@ from rayherd.api import (
     Provider,
     Unavailable,
     file_name,
+    setting,
 )
 from rayherd.plugins.onprem.pool import Pool, read_pool
 from rayherd.plugins.onprem.power import POWER_SCHEMA, Power, check_power
@@ -24,11 +25,7 @@ from rayherd.plugins.onprem.power import POWER_SCHEMA, Power, check_power
 _CLAIM = "claim/"
 
 
-def _rule(kind: str | list[str], doc: str, **rules: Any) -> dict[str, Any]:
-    return {"type": kind, "meta": {"doc": doc}, **rules}
-
-
-_TEXTS = {"schema": {"type": "string"}}
+_TEXT = {"type": "string"}
 
 
 class OnPremProvider(Provider):
@@ -36,20 +33,26 @@ class OnPremProvider(Provider):
     reuses_hosts = True
     poll_interval_s = 0.1
     schema: ClassVar[Mapping[str, Any]] = {
-        "head_ip": _rule("string", "The head's address, or its name in the inventory."),
-        "external_head_ip": _rule(
+        "head_ip": setting("string", "The head's address, or its name in the inventory."),
+        "external_head_ip": setting(
             "string", "Where the controller reaches the head. Workers are then reached through it."
         ),
-        "worker_ips": _rule("list", "The workers: addresses, or names in the inventory.", **_TEXTS),
-        "inventory": _rule(
-            ["string", "list"], "Ansible inventory files or folders to take hosts from.", **_TEXTS
+        "worker_ips": setting(
+            "list", "The workers: addresses, or names in the inventory.", schema=_TEXT
         ),
-        "use_internal_ips": _rule("boolean", "As in Ray: ignore `external_head_ip`."),
-        "power": _rule("dict", "Switch hosts on and off around their use.", schema=POWER_SCHEMA),
+        "inventory": setting(
+            ["string", "list"],
+            "Ansible inventory files or folders to take hosts from.",
+            schema=_TEXT,
+        ),
+        "use_internal_ips": setting("boolean", "As in Ray: ignore `external_head_ip`."),
+        "power": setting("dict", "Switch hosts on and off around their use.", schema=POWER_SCHEMA),
     }
     node_type_schema: ClassVar[Mapping[str, Any]] = {
-        "group": _rule("string", "The inventory group that holds this type's hosts."),
-        "hosts": _rule("list", "Or its hosts: addresses, or names in the inventory.", **_TEXTS),
+        "group": setting("string", "The inventory group that holds this type's hosts."),
+        "hosts": setting(
+            "list", "Or its hosts: addresses, or names in the inventory.", schema=_TEXT
+        ),
     }
 
     def __init__(self, context: Context) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
-from rayherd.api import Draft, Instance, LaunchRequest, Misconfigured, Unavailable
+from rayherd.api import Draft, Instance, LaunchRequest, Misconfigured, Unavailable, setting
 from rayherd.plugins.ray_adapter import bootstrap
 from rayherd.plugins.ray_adapter.bootstrap import Config
 from rayherd.plugins.ray_adapter.errors import translated
@@ -16,8 +16,9 @@ from rayherd.plugins.ray_adapter.provider import COMMON_KEYS, RayAdapter
 
 
 def _schema(**required: str) -> dict[str, Any]:
-    rules = {"type": "string", "required": True, "empty": False}
-    return COMMON_KEYS | {key: {**rules, "meta": {"doc": doc}} for key, doc in required.items()}
+    return COMMON_KEYS | {
+        key: setting("string", doc, required=True, empty=False) for key, doc in required.items()
+    }
 
 
 class External(RayAdapter):

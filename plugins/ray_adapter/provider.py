@@ -19,6 +19,7 @@ from rayherd.api import (
     Provider,
     file_name,
     make_private_dir,
+    setting,
 )
 from rayherd.plugins.ray_adapter import bootstrap, defaults, tags
 from rayherd.plugins.ray_adapter.bootstrap import Config
@@ -27,14 +28,12 @@ from rayherd.plugins.ray_adapter.nodes import Nodes
 from rayherd.plugins.ray_adapter.tags import Tags
 
 COMMON_KEYS = {
-    "use_internal_ips": {
-        "type": "boolean",
-        "meta": {"doc": "Log in at the nodes' internal addresses. Default false."},
-    },
-    "use_external_head_ip": {
-        "type": "boolean",
-        "meta": {"doc": "With use_internal_ips, reach the head at its external address."},
-    },
+    "use_internal_ips": setting(
+        "boolean", "Log in at the nodes' internal addresses. Default false."
+    ),
+    "use_external_head_ip": setting(
+        "boolean", "With use_internal_ips, reach the head at its external address."
+    ),
 }
 
 

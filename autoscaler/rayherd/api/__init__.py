@@ -19,9 +19,9 @@ from rayherd.api.files import (
     write_private,
 )
 from rayherd.api.hooks import API_VERSION, hookimpl
-from rayherd.api.installer import Container, Installer, Job, SecretUnavailable
+from rayherd.api.installer import Container, Installer, Job, SecretUnavailable, file_target
 from rayherd.api.inventories import readable_inventories
-from rayherd.api.plugin import Context
+from rayherd.api.plugin import Context, setting
 from rayherd.api.provider import Provider
 from rayherd.api.runner import run_playbook
 from rayherd.api.ssh import SSH_FAILED, Ssh
@@ -85,6 +85,7 @@ __all__ = [
     "connection_vars",
     "did_you_mean",
     "file_name",
+    "file_target",
     "hookimpl",
     "inventory_name",
     "is_loopback",
@@ -94,5 +95,6 @@ __all__ = [
     "readable_inventories",
     "routable_address",
     "run_playbook",
+    "setting",
     "write_private",
 ]

@@ -122,10 +122,7 @@ class Installer(Plugin, ABC):
 
     def mount_location(self, instance: Instance, mount: Mount) -> str:
         """Where the host, outside any container, keeps a mount. "~" is its home folder."""
-        into_folder = mount.target == "~" or mount.target.endswith("/")
-        if into_folder and not mount.source.is_dir():
-            return posixpath.join(mount.target, mount.source.name)
-        return mount.target
+        return file_target(mount)
 
     def kill_ray(self, instance: Instance, hard: bool) -> bool:
         """End this node's Ray as a failure would, and tell whether it was seen gone.
@@ -133,3 +130,11 @@ class Installer(Plugin, ABC):
         With `hard`, it gets no chance to tell the head.
         """
         return False
+
+
+def file_target(mount: Mount) -> str:
+    """A file that is mounted on a folder keeps its name."""
+    into_folder = mount.target == "~" or mount.target.endswith("/")
+    if into_folder and not mount.source.is_dir():
+        return posixpath.join(mount.target, mount.source.name)
+    return mount.target

@@ -30,6 +30,11 @@ class Context:
     starting: bool = False
 
 
+def setting(kind: str | list[str], doc: str, form: str = "", **rules: Any) -> dict[str, Any]:
+    """The Cerberus rules of one key. `form` says in words what the rule `regex` asks for."""
+    return {"type": kind, "meta": {"doc": doc, "form": form}, **rules}
+
+
 class Plugin:
     """An object is built for each command and each job, so the constructor must be cheap."""
 
@@ -37,8 +42,7 @@ class Plugin:
     type: ClassVar[str]
     #: The `API_VERSION` that it was written for.
     api_version: ClassVar[int] = 1
-    #: Cerberus rules for the keys of its section, `type` aside. Describe each key in
-    #: `"meta": {"doc": "..."}`.
+    #: Cerberus rules for the keys of its section, `type` aside. `setting` makes those of one.
     schema: ClassVar[Mapping[str, Any]] = {}
     #: Whether its section may hold keys that `schema` does not name.
     allow_unknown_keys: ClassVar[bool] = False

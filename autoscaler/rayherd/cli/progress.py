@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # A pool host passes through these in a blink, and they tell its operator nothing.
 _FLEETING = (Phase.LAUNCHING, Phase.BOOTING, Phase.ALLOCATED, Phase.RELEASING, Phase.JOINING)
-_COLOURS = {Phase.RUNNING: "green", Phase.STRANDED: "red", Phase.LOST: "red"}
+_COLOURS = {"failed": "red", Phase.STRANDED: "red", Phase.LOST: "red", Phase.RUNNING: "green"}
 
 
 def activity(result: Pass, node: Node) -> str:
@@ -120,7 +120,7 @@ class Table(Lines):
         for _ in range(5):
             grid.add_column(no_wrap=True)
         for name, (node_type, phase, doing, since) in rows[:room]:
-            colour = "red" if phase == "failed" else _COLOURS.get(phase, "yellow")  # type: ignore[call-overload]
+            colour = _COLOURS.get(phase, "yellow")
             cells = (name, node_type, phase, duration(time.time() - since), doing[:60])
             grid.add_row(*(Text(plain(c), colour if c is phase else "") for c in cells))
         if len(rows) > room:

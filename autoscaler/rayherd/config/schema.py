@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from rayherd.api import Installer, Provider
+from rayherd.api import Installer, Provider, setting
 from rayherd.model.spec import Timeouts
 
 Rules = dict[str, Any]
@@ -20,40 +20,35 @@ _VARIABLE_NAME = {"type": "string", "regex": "[A-Za-z_][A-Za-z0-9_]*"}
 _SCALAR = ["string", "number", "boolean"]
 
 
-def key(kind: str | list[str], doc: str, form: str = "", **rules: Any) -> Rules:
-    """`form` says in words what the rule `regex` asks for."""
-    return {"type": kind, "meta": {"doc": doc, "form": form}, **rules}
-
-
 def _texts(doc: str) -> Rules:
-    return key("list", doc, schema={"type": "string"})
+    return setting("list", doc, schema={"type": "string"})
 
 
 def _count(doc: str) -> Rules:
-    return key("integer", doc, min=0)
+    return setting("integer", doc, min=0)
 
 
 def _share(doc: str) -> Rules:
-    return key("number", doc, min=0, max=1)
+    return setting("number", doc, min=0, max=1)
 
 
 def _section(doc: str, **keys: Rules) -> Rules:
-    return key("dict", doc, schema=keys)
+    return setting("dict", doc, schema=keys)
 
 
 _AUTH = {
-    "ssh_user": key(
+    "ssh_user": setting(
         "string",
         "The login user. Default: what ansible.cfg or the SSH config says.",
         regex=r"(?!-)[^\s'\"`;&|<>(){}]*",
         form="a user name, without spaces, quotes, shell syntax or a leading -",
     ),
-    "ssh_private_key": key("string", "The key file. It never leaves the controller."),
-    "ssh_public_key": key("string", "The public key file, for providers that install it."),
-    "ssh_port": key("integer", "The SSH port.", min=1, max=65535),
-    "ssh_proxy_command": key("string", "An OpenSSH ProxyCommand."),
-    "ssh_proxy_use_node_id": key("boolean", "Accepted as in Ray, and ignored."),
-    "host_key_checking": key(
+    "ssh_private_key": setting("string", "The key file. It never leaves the controller."),
+    "ssh_public_key": setting("string", "The public key file, for providers that install it."),
+    "ssh_port": setting("integer", "The SSH port.", min=1, max=65535),
+    "ssh_proxy_command": setting("string", "An OpenSSH ProxyCommand."),
+    "ssh_proxy_use_node_id": setting("boolean", "Accepted as in Ray, and ignored."),
+    "host_key_checking": setting(
         "string",
         "Default accept-new: learn a new host's key and refuse a changed one.",
         allowed=["accept-new", "strict", "off"],
@@ -61,17 +56,19 @@ _AUTH = {
 }
 
 _DOCKER = {
-    "image": key("string", "The image. Empty or absent: no container."),
-    "head_image": key("string", "The head's image, in place of `image`."),
-    "worker_image": key("string", "The workers' image, in place of `image`."),
-    "container_name": key("string", "The container's name. Default ray_container."),
-    "pull_before_run": key("boolean", "Pull even if the image is there. Default true."),
+    "image": setting("string", "The image. Empty or absent: no container."),
+    "head_image": setting("string", "The head's image, in place of `image`."),
+    "worker_image": setting("string", "The workers' image, in place of `image`."),
+    "container_name": setting("string", "The container's name. Default ray_container."),
+    "pull_before_run": setting("boolean", "Pull even if the image is there. Default true."),
     "run_options": _texts("Shell text added to `docker run`."),
     "head_run_options": _texts("Added after `run_options` on the head."),
     "worker_run_options": _texts("Added after `run_options` on workers."),
-    "disable_automatic_runtime_detection": key("boolean", "Do not look for the NVIDIA runtime."),
-    "disable_shm_size_detection": key("boolean", "Do not size /dev/shm for the object store."),
-    "use_podman": key("boolean", "Run podman in place of docker."),
+    "disable_automatic_runtime_detection": setting(
+        "boolean", "Do not look for the NVIDIA runtime."
+    ),
+    "disable_shm_size_detection": setting("boolean", "Do not size /dev/shm for the object store."),
+    "use_podman": setting("boolean", "Run podman in place of docker."),
 }
 
 _HOOKS = {
@@ -93,24 +90,24 @@ _TIMEOUT_DOCS = {
 }
 
 _NODE_TYPE = {
-    "resources": key(
+    "resources": setting(
         "dict",
         "What Ray is told that each node has, in whole numbers. What is left out is measured.",
         keysrules={"type": "string"},
         valuesrules={"type": "number", "min": 0},
     ),
-    "labels": key(
+    "labels": setting(
         "dict",
         "Ray labels of each node.",
         keysrules={"type": "string"},
         valuesrules={"type": _SCALAR},
     ),
-    "node_config": key("dict", "The provider's own launch settings."),
+    "node_config": setting("dict", "The provider's own launch settings."),
     "min_workers": _count("Default 0; on-prem, all its hosts unless the top-level key is set."),
     "max_workers": _count("Default: the cluster's; on-prem, its number of hosts."),
-    "idle_timeout_minutes": key("number", "In place of the cluster's.", min=0),
-    "idle_timeout_s": key("number", "The same in seconds, as Ray spells it.", min=0),
-    "priority": key("integer", "Among types that fit equally well, the higher is launched."),
+    "idle_timeout_minutes": setting("number", "In place of the cluster's.", min=0),
+    "idle_timeout_s": setting("number", "The same in seconds, as Ray spells it.", min=0),
+    "priority": setting("integer", "Among types that fit equally well, the higher is launched."),
     "initialization_commands": _texts("In place of the cluster's."),
     "worker_setup_commands": _texts("In place of the cluster's."),
     "worker_start_ray_commands": _texts("In place of the cluster's."),
@@ -119,7 +116,7 @@ _NODE_TYPE = {
 }
 
 _TOP = {
-    "cluster_name": key(
+    "cluster_name": setting(
         "string",
         "Names the state and marks what the cluster owns. Default: default.",
         regex=r"[^\x00-\x1f\x7f]{1,100}",
@@ -127,24 +124,26 @@ _TOP = {
     ),
     "min_workers": _count("Workers of any type to keep. On-prem default: all hosts."),
     "max_workers": _count("The most workers of all types together. On-prem default: all hosts."),
-    "upscaling_speed": key(
+    "upscaling_speed": setting(
         "number", "New nodes on their way per running node of a type. Default 1.", min=0
     ),
-    "idle_timeout_minutes": key("number", "Idle time before a worker leaves. Default 5.", min=0),
-    "head_node_type": key("string", "The head's entry in `available_node_types`."),
+    "idle_timeout_minutes": setting(
+        "number", "Idle time before a worker leaves. Default 5.", min=0
+    ),
+    "head_node_type": setting("string", "The head's entry in `available_node_types`."),
     "auth": _section("How to log in to hosts.", **_AUTH),
-    "auth_mode": key(
+    "auth_mode": setting(
         "string", "Ray's own authentication. Default token.", allowed=["token", "disabled"]
     ),
     "docker": _section("Run setup and Ray in a container.", **_DOCKER),
-    "file_mounts": key(
+    "file_mounts": setting(
         "dict",
         "Path on the hosts: file or folder on the controller, relative to the cluster file.",
         keysrules={"type": "string", "empty": False},
         valuesrules={"type": "string", "empty": False},
     ),
     "cluster_synced_files": _texts("Paths on the head, copied to the same paths on workers."),
-    "file_mounts_sync_continuously": key(
+    "file_mounts_sync_continuously": setting(
         "boolean", "Unattended passes sync edited mounts too. Default false."
     ),
     "rsync_exclude": _texts("Patterns that mounts leave out."),
@@ -158,30 +157,30 @@ _TOP = {
     "stop_ray_commands": _texts("Run before the node's processes are ended. Default: none."),
     "environment": _section(
         "What setup, start and stop commands and `exec` run in.",
-        conda=key("string", "A conda environment to activate."),
-        venv=key("string", "A virtual environment to activate, as a path on the hosts."),
-        variables=key(
+        conda=setting("string", "A conda environment to activate."),
+        venv=setting("string", "A virtual environment to activate, as a path on the hosts."),
+        variables=setting(
             "dict",
             "Exported exactly as written.",
             keysrules=_VARIABLE_NAME,
             valuesrules={"type": _SCALAR},
         ),
-        secrets=key(
+        secrets=setting(
             "dict",
             "Exported too, but read when needed and kept out of logs, state and process lists.",
             keysrules=_VARIABLE_NAME,
             valuesrules={
                 "type": "dict",
                 "schema": {
-                    "env": key("string", "The controller's variable that holds it."),
-                    "vault": key("string", "Or the Ansible vault file that does."),
-                    "key": key("string", "Its key in the vault. Default: the secret's name."),
+                    "env": setting("string", "The controller's variable that holds it."),
+                    "vault": setting("string", "Or the Ansible vault file that does."),
+                    "key": setting("string", "Its key in the vault. Default: the secret's name."),
                 },
             },
         ),
     ),
     "tasks": _section("Your own Ansible tasks and roles.", **_HOOKS),
-    "max_unavailable": key(
+    "max_unavailable": setting(
         ["integer", "string"],
         "Workers that may be stopped on purpose at once: a count or a percentage. Default 25%.",
         min=1,
@@ -194,11 +193,11 @@ _TOP = {
     "max_broken_share": _share(
         "Unattended repair halts above this share of dead workers, if 3 or more. Default 0.5."
     ),
-    "share_hosts": key("boolean", "Use hosts that run another cluster's Ray. Default false."),
+    "share_hosts": setting("boolean", "Use hosts that run another cluster's Ray. Default false."),
     "timeouts": _section(
         "Limits on waiting, in seconds.",
         **{
-            limit.name: key(
+            limit.name: setting(
                 "number",
                 f"{_TIMEOUT_DOCS[limit.name]} Default {limit.default:g}.",
                 min=1,
@@ -208,15 +207,15 @@ _TOP = {
         },
     ),
     "plugins": _texts("Further plugins: entry-point names, or paths of .py files."),
-    "metadata": key("dict", "Yours; ignored."),
-    "no_restart": key("boolean", "Accepted as in Ray, and ignored."),
+    "metadata": setting("dict", "Yours; ignored."),
+    "no_restart": setting("boolean", "Accepted as in Ray, and ignored."),
 }
 
 # Ray's autoscaler reads these from any provider's section.
 _ANY_PROVIDER = {
-    "type": key("string", "The provider plugin.", required=True),
-    "disable_node_updaters": key("boolean", "Workers start Ray themselves. Default false."),
-    "disable_launch_config_check": key(
+    "type": setting("string", "The provider plugin.", required=True),
+    "disable_node_updaters": setting("boolean", "Workers start Ray themselves. Default false."),
+    "disable_launch_config_check": setting(
         "boolean", "Keep nodes whose launch config has changed. Default false."
     ),
 }
@@ -227,7 +226,7 @@ def cluster_schema(provider: type[Provider] | None, installer: type[Installer] |
     node_type = {**_NODE_TYPE, **(provider.node_type_schema if provider else {})}
     if provider and provider.reuses_hosts:
         node_type["auth"] = _section("Laid over the cluster's `auth`; same keys.", **_AUTH)
-    installer_type = {"type": key("string", "The installer plugin: ansible (default) or none.")}
+    installer_type = {"type": setting("string", "The installer plugin: ansible (default) or none.")}
     return {
         **_TOP,
         "provider": {
@@ -235,7 +234,7 @@ def cluster_schema(provider: type[Provider] | None, installer: type[Installer] |
             "required": True,
         },
         "installer": _plugin_section("How they become Ray nodes.", installer_type, installer),
-        "available_node_types": key(
+        "available_node_types": setting(
             "dict",
             "Kinds of node, by name.",
             keysrules={"type": "string"},
@@ -247,7 +246,7 @@ def cluster_schema(provider: type[Provider] | None, installer: type[Installer] |
 def _plugin_section(
     doc: str, common: Mapping[str, Rules], plugin: type[Provider | Installer] | None
 ) -> Rules:
-    return key(
+    return setting(
         "dict",
         doc,
         schema={**common, **(plugin.schema if plugin else {})},
