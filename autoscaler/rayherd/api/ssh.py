@@ -81,11 +81,7 @@ class Ssh:
     def connect(self, host: Host) -> None:
         """Open the shared connection ahead of its use. Whoever uses it learns of any trouble."""
         if not host.local and not self.socket(host).exists():
-            # ssh goes to the background once it shares the connection. If another has been
-            # quicker it would stay, and it may outlive us.
-            limit = self.connect_timeout + 5
-            command = ["ssh", "-N", *self.options(host), "--", host.address]
-            _capture(["timeout", str(limit), *command], "", limit + 1)
+            _capture(self.command(host, "true"), "", self.connect_timeout + 5)
 
     def control(self, host: Host, *request: str) -> bool:
         """Send an `ssh -O` request to the shared connection; false if it has none or says no."""
