@@ -151,21 +151,20 @@ def test_a_busy_node_and_one_with_a_driver_stay_while_an_idle_one_leaves(lab):
 def test_impossible_demand_is_named_and_starves_nothing(lab):
     lab.driver("bool(doomed := where.options(resources={'tachyon': 1}).remote())")
     selector = "label_selector={'room': 'b'}" if newest_only(lab) else "resources={'laser': 0.5}"
-    lab.driver(f"bool(task := where.options({selector}).remote())")
+    lab.driver(f"bool(lodger := Lodger.options({selector}).remote())")
 
     # Ray's own status shows the node on its way, and drivers learn what the cluster can grow to.
     if newest_only(lab):
-        assert re.search(
-            r"Pending:\n.*special|1 special", lab.rack.sh(0, "RAY_AUTH_MODE=token ray status")
-        )
+        status = "RAY_AUTH_MODE=token ray status"
+        eventually(lambda: re.search(r"Pending:\n.*special|1 special", lab.rack.sh(0, status)))
         assert (
             lab.driver("ray._private.state.state.get_max_resources_from_cluster_config()['laser']")
             == 1
         )
-    assert lab.driver("ray.get(task)") == 3
+    assert lab.driver("ray.get(lodger.where.remote())") == 3
     (unmet,) = lab.json("status")["demand"]["infeasible"]
     assert "tachyon" in unmet["reason"]
-    lab.driver("ray.cancel(doomed)")
+    lab.driver("ray.cancel(doomed), ray.kill(lodger)")
     until_no_workers(lab)
 
 
