@@ -6,9 +6,16 @@ import io
 import subprocess
 import time
 
-from benchmarks.harness import by_hand, give_token, median, show
+from benchmarks.harness import (
+    HEAD_START,
+    WORKER_START,
+    by_hand,
+    give_token,
+    median,
+    show,
+    stock_lab,
+)
 from benchmarks.launch import RAYS_BEST, ray_up
-from tests.rack.lab import HEAD_START, WORKER_START, Lab
 from tests.rack.rack import Rack
 
 _DRIVER = """
@@ -75,7 +82,7 @@ def measure(rounds=5, ways=tuple(WAYS)):
     for _ in range(rounds):
         for way in ways:
             with Rack(2, "full") as rack:
-                times[way].append(WAYS[way](Lab(rack)))
+                times[way].append(WAYS[way](stock_lab(rack)))
     return [show({"rounds": rounds} | {way: median(values) for way, values in times.items()})]
 
 

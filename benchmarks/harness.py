@@ -7,7 +7,12 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.rack.lab import Lab
 from tests.rack.rack import USER
+
+_SIZE = "--num-cpus=1 --object-store-memory=80000000"
+HEAD_START = f"ray start --head --port=6379 --include-dashboard=false {_SIZE}"
+WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {_SIZE}"
 
 # It stays connected, so that watching costs every contender the same and next to nothing.
 _WATCH = """
@@ -27,6 +32,16 @@ while alive < int(sys.argv[1]):
 print(time.time(), flush=True)
 """
 TOKEN = "be" * 32
+
+
+def stock_lab(rack):
+    """Unlike the tests' own, it starts all the processes that a Ray node usually has."""
+    lab = Lab(rack)
+    lab.edit(
+        head_start_ray_commands=["ray stop", HEAD_START],
+        worker_start_ray_commands=["ray stop", WORKER_START],
+    )
+    return lab
 
 
 def give_token(lab, hosts=True):

@@ -11,8 +11,17 @@ import sys
 import threading
 import time
 
-from benchmarks.harness import by_hand, give_token, median, show, side_by_side, watch_for_nodes
-from tests.rack.lab import HEAD_START, WORKER_START, Lab
+from benchmarks.harness import (
+    HEAD_START,
+    WORKER_START,
+    by_hand,
+    give_token,
+    median,
+    show,
+    side_by_side,
+    stock_lab,
+    watch_for_nodes,
+)
 from tests.rack.rack import Rack
 
 RAYS_BEST = "RAY_enable_autoscaler_v2=0 AUTOSCALER_UPDATE_INTERVAL_S=1"
@@ -117,7 +126,7 @@ def measure(rounds=3, sizes=(3, 7), setups=(0, 20), ways=tuple(WAYS)):
             for _ in range(rounds):
                 for way in ways:
                     with Rack(1 + workers, "full") as rack:
-                        lab = Lab(rack)
+                        lab = stock_lab(rack)
                         times[way].append(WAYS[way](lab, [f"sleep {setup_s}"] if setup_s else []))
                         if way == "rayherd":
                             idle += [idle_reconcile(lab) for _ in range(3)]
