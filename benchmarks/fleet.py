@@ -178,10 +178,11 @@ def peak_megabytes(hosts, delay_ms):
 def measure(rounds, sizes, delays, ansible_cap):
     for delay_ms in delays:
         for hosts in sizes:
-            row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": rounds}
+            runs = rounds if hosts < 100 else 1  # A long run evens out the noise by itself.
+            row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": runs}
             # In turns, so that both meet the same load on the machine.
             ways = ("floor", "rayherd")
-            turns = [[one_run(way, hosts, delay_ms) for way in ways] for _ in range(rounds)]
+            turns = [[one_run(way, hosts, delay_ms) for way in ways] for _ in range(runs)]
             row |= zip(ways, map(median, zip(*turns, strict=True)), strict=True)
             if ansible_cap:
                 row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
@@ -195,6 +196,6 @@ if __name__ == "__main__":
     parser.add_argument("--sizes", type=int, nargs="+", default=(16, 64, 200))
     parser.add_argument("--delays", type=int, nargs="+", default=(0, 50))
     parser.add_argument(
-        "--ansible-cap", type=float, default=5.5, help="times rayherd's time; 0 skips it"
+        "--ansible-cap", type=float, default=5.1, help="times rayherd's time; 0 skips it"
     )
     measure(**vars(parser.parse_args()))

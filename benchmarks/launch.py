@@ -123,14 +123,15 @@ def measure(rounds=3, sizes=(3, 7), setups=(0, 20), ways=tuple(WAYS)):
     for workers in sizes:
         for setup_s in setups:
             times, idle = {way: [] for way in ways}, []
-            for _ in range(rounds):
+            runs = 1 if setup_s else rounds  # These are long, and mostly sleep.
+            for _ in range(runs):
                 for way in ways:
                     with Rack(1 + workers, "full") as rack:
                         lab = stock_lab(rack)
                         times[way].append(WAYS[way](lab, [f"sleep {setup_s}"] if setup_s else []))
                         if way == "rayherd":
                             idle += [idle_reconcile(lab) for _ in range(3)]
-            row = {"workers": workers, "setup_s": setup_s, "rounds": rounds}
+            row = {"workers": workers, "setup_s": setup_s, "rounds": runs}
             row |= {way: median(values) for way, values in times.items()}
             row |= {
                 "reconcile_s": median([s for s, _ in idle]),

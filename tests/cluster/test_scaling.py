@@ -87,6 +87,8 @@ def workers(lab):
 
 def until_no_workers(lab):
     eventually(lambda: list(lab.leftovers()) == [0], every=1)
+    # A drained node's processes end by themselves, before its stop and its release.
+    eventually(lambda: len(lab.json("status")["nodes"]) == 1, every=1)
 
 
 def newest_only(lab):
@@ -101,7 +103,7 @@ def test_a_custom_resource_brings_up_the_right_host_which_leaves_when_idle(lab):
     assert workers(lab) == [3]
     until_no_workers(lab)
     kinds = [event["kind"] for event in lab.json("events", "--host", "10.77.0.13")["events"]]
-    assert kinds[-6:-1] == ["joining", "running", "draining", "stopping", "releasing"]
+    assert kinds[4:10] == ["installing", "joining", "running", "draining", "stopping", "releasing"]
 
 
 def test_a_strict_spread_group_is_placed_and_only_its_lost_host_is_replaced(lab):
