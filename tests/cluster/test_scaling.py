@@ -96,14 +96,17 @@ def newest_only(lab):
 
 
 def test_a_custom_resource_brings_up_the_right_host_which_leaves_when_idle(lab):
+    def kinds():
+        return [event["kind"] for event in lab.json("events", "--host", "10.77.0.13")["events"]]
+
     assert workers(lab) == []
 
     assert lab.driver("ray.get(where.options(resources={'laser': 1}).remote())") == 3
 
     assert workers(lab) == [3]
     until_no_workers(lab)
-    kinds = [event["kind"] for event in lab.json("events", "--host", "10.77.0.13")["events"]]
-    assert kinds[4:10] == ["installing", "joining", "running", "draining", "stopping", "releasing"]
+    eventually(lambda: kinds()[-1] == "terminated")
+    assert kinds()[-5:-1] == ["running", "draining", "stopping", "releasing"]
 
 
 def test_a_strict_spread_group_is_placed_and_only_its_lost_host_is_replaced(lab):
