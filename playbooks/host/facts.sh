@@ -67,13 +67,18 @@ report_addresses() {
   fi
 }
 
+# port_is_open ADDRESS PORT
+port_is_open() {
+  local answer
+  read -r -t 3 answer < <(exec 2>/dev/null 9>&- && : <"/dev/tcp/$1/$2" && echo yes)
+  (($? <= 128)) || kill -KILL $! 2>/dev/null
+  [[ $answer ]]
+}
+
 # Print those "address port" pairs that take no connection.
 report_closed_ports() {
   while (($#)); do
-    {
-      # shellcheck disable=SC2016
-      timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>/dev/null || echo "rayherd:closed $1 $2"
-    } &
+    { port_is_open "$1" "$2" || echo "rayherd:closed $1 $2"; } &
     shift 2
   done
   wait

@@ -78,7 +78,7 @@ step_start() {
   stop_ray if-running "RAYHERD_\(NODE=$mark\|HOST=$host_mark\)"
   [[ $engine ]] || each_container remove_if_not none ||
     fail start "its old container could not be removed"
-  if [[ $head_port && $(report_closed_ports "$head_address" "$head_port") ]]; then
+  if [[ $head_port ]] && ! port_is_open "$head_address" "$head_port"; then
     fail start "cannot connect to the head (worker -> head, TCP $head_address:$head_port). Is a firewall in the way?"
   fi
   if [[ $token ]]; then

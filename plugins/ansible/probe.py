@@ -22,6 +22,7 @@ from rayherd.api import (
 )
 from rayherd.plugins.ansible.playbook_files import host_functions
 from rayherd.plugins.ansible.shell import assign, container_engine, home_relative
+from rayherd.plugins.ansible.visit import Visit
 
 Findings = defaultdict[str, list[str]]
 
@@ -75,7 +76,7 @@ class Prober:
         folder = f"cluster_folder=~/.rayherd/{file_name(self._spec.name)}"
         return findings(self.ssh.run(host, f"{host_functions()}\n{folder}\n{text}").stdout)
 
-    def probe(self, instance: Instance, head: Host | None) -> Look:
+    def probe(self, instance: Instance, head: Host | None, visit: Visit | None = None) -> Look:
         """Try the route that the host has; failing that, the other: direct or through the head."""
         assert instance.host
         routes = [instance.host]
@@ -84,7 +85,7 @@ class Prober:
         script = f"{host_functions()}\n{self.identity(instance)}\nreport_facts"
         causes = []
         for host in routes:
-            done = self.ssh.run(host, script)
+            done = visit.begin(host, script) if visit else self.ssh.run(host, script)
             found = findings(done.stdout)
             if found["end"]:
                 outcome = Outcome(instance.id, facts=facts(found, via_head=bool(host.jump)))

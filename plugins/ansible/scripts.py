@@ -28,6 +28,7 @@ from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.playbook_files import host_functions
 from rayherd.plugins.ansible.probe import Look, Prober, findings
 from rayherd.plugins.ansible.shell import assign, home_relative, in_shell, prelude, with_head_flags
+from rayherd.plugins.ansible.visit import Visit
 
 _STAMPED = {
     Step.MOUNTS: ("mounts",),
@@ -37,7 +38,7 @@ _STAMPED = {
 }
 TOKEN_MOUNT = "./.ray/auth_token"
 # The host waits up to 30 s for an earlier job's step to end.
-_SEND_S = 40
+_SEND_S = 50
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Scripts:
         """Where the host keeps its script, as a shell word."""
         return f"~/{self._prober.folder(work.assignment.instance)}/{self._name}"
 
-    def send(self, work: Work) -> str:
+    def send(self, work: Work, visit: Visit) -> str:
         """Give the host its script, which may hold secrets, over standard input: raw has none.
 
         Returns the cause if that failed.
@@ -74,7 +75,7 @@ class Scripts:
         path = self.path(work)
         text = shlex.quote(self._for_host(work))
         keep = f"umask 077 && mkdir -p {path.rpartition('/')[0]} && printf %s {text} >{path}"
-        done = self._prober.ssh.run(work.host, f"{keep} && exec bash {path} begin", _SEND_S)
+        done = visit.finish(f"{keep} && exec bash {path} begin", _SEND_S)
         found = findings(done.stdout)
         if found["begun"]:
             return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 import time
@@ -24,9 +25,12 @@ from rayherd.plugins.ansible.play import Play
 from rayherd.plugins.ansible.probe import Look, Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
 from rayherd.plugins.ansible.secrets import read_secrets
+from rayherd.plugins.ansible.visit import Visit
 
 #: A run of Ansible costs about a second, so hosts that answer this close together share one.
 _QUIET_S = 0.4
+#: Logins share the controller's CPU and so end together. Each one under way adds this much.
+_LOGIN_S = 0.05
 _RETRY_S = 1.0
 _ALWAYS = frozenset({Step.START, Step.STOP})
 
@@ -37,6 +41,8 @@ class Waves:
         self._slots = threading.Semaphore(limit)
         self._arrivals: queue.Queue[Work | None] = queue.Queue()
         self._crowded = False
+        #: The hosts that are being tried for the first time, by instance id.
+        self._logging_in: set[str] = set()
         #: The hosts that may still hold their script, by instance id.
         self._unfinished: dict[str, Work] = {}
 
@@ -76,12 +82,15 @@ class Waves:
 
     def _gather(self, expected: int) -> tuple[list[Work], int]:
         wave: list[Work] = []
-        while expected:
+        last_arrival = time.monotonic()
+        while expected and not self._job.cancelled:
             try:
-                work = self._arrivals.get(timeout=_QUIET_S)
+                work = self._arrivals.get(timeout=_LOGIN_S)
             except queue.Empty:
-                break
-            expected -= 1
+                if time.monotonic() - last_arrival > _QUIET_S + _LOGIN_S * len(self._logging_in):
+                    break
+                continue
+            expected, last_arrival = expected - 1, time.monotonic()
             wave += [work] if work else []
         return wave, expected
 
@@ -91,21 +100,25 @@ class Waves:
             threading.Thread(target=self._reach, args=(assignment,), daemon=True).start()
 
     def _reach(self, assignment: Assignment) -> None:
-        work = None
+        work, instance, job = None, assignment.instance, self._job
+        self._logging_in.add(instance.id)
         try:
-            self._job.progress(assignment.instance.id, "connecting")
+            job.progress(instance.id, "connecting")
             give_up = time.monotonic() + assignment.patience
-            look = self._prober.probe(assignment.instance, self._job.head)
-            while look.outcome.failure and time.monotonic() < give_up and not self._job.cancelled:
-                time.sleep(_RETRY_S)
-                look = self._prober.probe(assignment.instance, self._job.head)
-            work = self._narrow(assignment, look)
+            with contextlib.closing(Visit(self._prober.ssh)) as visit:
+                look = self._prober.probe(instance, job.head, visit)
+                while look.outcome.failure and time.monotonic() < give_up and not job.cancelled:
+                    self._logging_in.discard(instance.id)
+                    time.sleep(_RETRY_S)
+                    look = self._prober.probe(instance, job.head, visit)
+                work = self._narrow(assignment, look, visit)
         finally:
             if work is None:
                 self._slots.release()
             self._arrivals.put(work)
+            self._logging_in.discard(instance.id)
 
-    def _narrow(self, assignment: Assignment, look: Look) -> Work | None:
+    def _narrow(self, assignment: Assignment, look: Look, visit: Visit) -> Work | None:
         """The work that the host needs; or None, with its outcome reported."""
         instance, facts = assignment.instance, look.outcome.facts
         if facts is None:
@@ -136,7 +149,7 @@ class Waves:
             failure = Failure(Fault.FAILED, cause, step="synced_files")
         elif steps and not self._job.cancelled:
             work = self._unfinished[instance.id] = Work(assignment, node_type, look, steps)
-            if not (cause := self._scripts.send(work)):
+            if not (cause := self._scripts.send(work, visit)):
                 return work
             failure = Failure(Fault.FAILED, f"cannot take its script: {cause}", step="prepare")
         if failure or not steps:
