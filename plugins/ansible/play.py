@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,41 +45,49 @@ class Play:
 
     def run(
         self,
-        wave: Sequence[Work],
+        coming: Future[Sequence[Work]],
         folder: Path,
         gate: Gate,
         finish: Callable[[Work, Outcome, bool], None],
     ) -> None:
-        open_hosts = {
-            inventory_name(work.host.name): Transcript(
-                work, self._job, gate, self._secrets, self._starts_with_setup(work)
-            )
-            for work in wave
-        }
+        """Ansible takes as long to start as hosts do to answer, so it starts before they have."""
+        site = folder / "site.yml"
+
+        @cache
+        def open_hosts() -> dict[str, Transcript]:
+            return {
+                inventory_name(work.host.name): Transcript(
+                    work, self._job, gate, self._secrets, self._starts_with_setup(work)
+                )
+                for work in coming.result()
+            }
+
+        def hosts() -> dict[str, dict[str, Any]]:
+            wave = coming.result()
+            hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
+            site.write_text(self._render(wave, hooks, gate.is_open))
+            return {
+                name: self._variables(host.work, hooks, gate, folder / "hosts" / str(n))
+                for n, (name, host) in enumerate(open_hosts().items())
+            }
 
         def on_event(event: Mapping[str, Any]) -> None:
             name = event.get("event_data", {}).get("host")
-            if name in open_hosts and (outcome := open_hosts[name].follow(event)):
-                finish(open_hosts.pop(name).work, outcome, False)
+            if name and name in open_hosts() and (outcome := open_hosts()[name].follow(event)):
+                finish(open_hosts().pop(name).work, outcome, False)
 
-        said = ""
         try:
-            hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
-            site = make_private_dir(folder) / "site.yml"
-            site.write_text(self._render(wave, hooks, gate.is_open))
+            make_private_dir(folder)
+            site.touch()
             for name in _BESIDE_A_PLAYBOOK:
                 if (beside := self._spec.path.parent / name).is_dir():
                     (folder / name).symlink_to(beside)
-            hosts = {
-                name: self._variables(host.work, hooks, gate, folder / "hosts" / str(n))
-                for n, (name, host) in enumerate(open_hosts.items())
-            }
             said = run_playbook(
                 self._spec, site, hosts, folder, on_event, lambda: self._job.cancelled
             )
         except Exception as error:
             said = f"{type(error).__name__}: {error}"
-        for transcript in open_hosts.values():
+        for transcript in open_hosts().values():
             finish(transcript.work, transcript.cut_short(said), True)
 
     def _render(self, wave: Sequence[Work], hooks: Sequence[Hook], head_is_up: bool) -> str:

@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from rayherd.api import (
     Assignment,
@@ -41,6 +41,8 @@ class Waves:
         self._slots = threading.Semaphore(limit)
         self._arrivals: queue.Queue[Work | None] = queue.Queue()
         self._crowded = False
+        #: How many hosts have yet to arrive.
+        self._expected = 0
         #: The hosts that are being tried for the first time, by instance id.
         self._logging_in: set[str] = set()
         #: The hosts that may still hold their script, by instance id.
@@ -62,37 +64,43 @@ class Waves:
         self._scripts = scripts = Scripts(self._spec, self._prober, job, secrets, gate)
         self._crowded = len(assignments) > self._limit
         threading.Thread(target=self._admit, args=(assignments,), daemon=True).start()
-        # Load it while the hosts are being probed.
-        import ansible_runner  # noqa: F401
-
         plays: list[threading.Thread] = []
-        expected = len(assignments)
-        while expected and not job.cancelled:
-            wave, expected = self._gather(expected)
-            if wave:
-                play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])
-                folder = job.directory / f"wave-{len(plays)}"
-                arguments = (wave, folder, gate, self._finish)
-                plays.append(threading.Thread(target=play.run, args=arguments))
-                plays[-1].start()
+        self._expected = len(assignments)
+        while self._expected and not job.cancelled:
+            # Nearly every job has a first wave. A later one may be a dead host's, and never come.
+            early = self._arrivals_within(_QUIET_S) if plays else []
+            if plays and not early:
+                continue
+            wave: Future[Sequence[Work]] = Future()
+            play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])
+            arguments = (wave, job.directory / f"wave-{len(plays)}", gate, self._finish)
+            plays.append(threading.Thread(target=play.run, args=arguments))
+            plays[-1].start()
+            wave.set_result(self._gather(early))
         for thread in plays:
             thread.join()
         with ThreadPoolExecutor(self._limit) as threads:
             threads.map(scripts.take_back, list(self._unfinished.values()))
 
-    def _gather(self, expected: int) -> tuple[list[Work], int]:
-        wave: list[Work] = []
+    def _gather(self, wave: list[Work]) -> list[Work]:
+        """Add to the wave until it is full, or no host has come for a while."""
         last_arrival = time.monotonic()
-        while expected and not self._job.cancelled:
-            try:
-                work = self._arrivals.get(timeout=_LOGIN_S)
-            except queue.Empty:
-                if time.monotonic() - last_arrival > _QUIET_S + _LOGIN_S * len(self._logging_in):
-                    break
-                continue
-            expected, last_arrival = expected - 1, time.monotonic()
-            wave += [work] if work else []
-        return wave, expected
+        while self._expected and len(wave) < self._limit and not self._job.cancelled:
+            patience = _QUIET_S + _LOGIN_S * len(self._logging_in)
+            if arrived := self._arrivals_within(_LOGIN_S):
+                wave, last_arrival = wave + arrived, time.monotonic()
+            elif wave and time.monotonic() - last_arrival > patience:
+                break
+        return wave
+
+    def _arrivals_within(self, seconds: float) -> list[Work]:
+        """The work of the next host to answer in that time, if it needs any."""
+        try:
+            work = self._arrivals.get(timeout=seconds)
+        except queue.Empty:
+            return []
+        self._expected -= 1
+        return [work] if work else []
 
     def _admit(self, assignments: Sequence[Assignment]) -> None:
         for assignment in assignments:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,22 +35,30 @@ _RUNNER_HABITS = {
     "MAX_EVENT_RES": str(2**40),
 }
 _SUPERVISOR = Path(__file__).with_name("_supervisor.py")
+# Ansible makes no more workers than it has hosts.
+_FORKS = 100_000
+
+_Hosts = Mapping[str, Mapping[str, Any]]
 
 
 def run_playbook(
     spec: ClusterSpec,
     playbook: Path,
-    hosts: Mapping[str, Mapping[str, Any]],
+    hosts: _Hosts | Callable[[], _Hosts],
     directory: Path,
     on_event: Callable[[Mapping[str, Any]], None],
     cancelled: Callable[[], bool] = lambda: False,
 ) -> str:
     """Run `playbook` on `hosts`, given as variables by inventory name, all side by side.
 
+    `hosts` may be a function. It is called while Ansible starts, and may still fill the playbook's
+    file. If it gives no hosts, nothing runs.
     `directory` is a new folder for this run alone, directly inside `Job.directory` or another
     private one. `on_event` gets each ansible-runner event.
     Returns what Ansible said outside any task, which explains a playbook that did not start.
     """
+    from concurrent.futures import ThreadPoolExecutor
+
     import ansible_runner  # Slow, and needed only in jobs.
 
     make_private_dir(directory)
@@ -56,7 +67,6 @@ def run_playbook(
         str(directory),
         playbook=str(playbook),
         project_dir=str(spec.path.parent),
-        forks=len(hosts),
         quiet=True,
         fact_cache_type="memory",
         envvars={**environment, **_RUNNER_HABITS},
@@ -64,10 +74,11 @@ def run_playbook(
     )
     config.prepare()
     config.cwd = str(spec.path.parent)
-    theirs = readable_inventories(spec.inventories, directory)
-    sources = [*theirs, _write_inventory(directory, hosts, bool(spec.inventories))]
+    # Once it has loaded, Ansible waits at this pipe for its hosts.
+    os.mkfifo(inventory := directory / "inventory.json", 0o600)
+    sources = [*readable_inventories(spec.inventories, directory), inventory]
     arguments = [f"--inventory={source}" for source in sources]
-    arguments += [f"--limit={JOB_GROUP}", f"--forks={len(hosts)}", str(playbook)]
+    arguments += [f"--limit={JOB_GROUP}", f"--forks={_FORKS}", str(playbook)]
 
     # The runner would save the environment in an artifact, so it goes through a pipe instead.
     # Closing that pipe, as our death does too, is what ends Ansible.
@@ -94,26 +105,42 @@ def run_playbook(
         return False  # Keep no artifact.
 
     threading.Thread(target=hold_leash, daemon=True).start()
-    try:
-        ansible_runner.Runner(config, event_handler=handle).run()
-    finally:
-        finished.set()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            run = thread.submit(ansible_runner.Runner(config, event_handler=handle).run)
+            if chosen := hosts() if callable(hosts) else hosts:
+                if spec.inventories:
+                    _outrank_host_vars(directory, chosen)
+                _hand_over(inventory, chosen, run.done)
+                run.result()
+        finally:
+            finished.set()
     return "\n".join(said)
 
 
-def _write_inventory(
-    directory: Path, hosts: Mapping[str, Mapping[str, Any]], beside_others: bool
-) -> Path:
-    inventory = directory / "inventory.json"
-    inventory.write_text(
-        json.dumps({JOB_GROUP: {"hosts": hosts}, "ungrouped": {"hosts": _CONTROLLER}})
-    )
-    if beside_others:
-        # Our ssh arguments already hold the operator's, and ssh refuses some of them twice.
-        # Only a host_vars file outranks their host_vars files.
-        host_vars = make_private_dir(directory / "host_vars")
-        for name, variables in hosts.items():
-            ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}
-            cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
-            (host_vars / f"{name}.json").write_text(json.dumps(ours | cleared))
-    return inventory
+def _hand_over(inventory: Path, hosts: _Hosts, has_ended: Callable[[], bool]) -> None:
+    text = json.dumps({JOB_GROUP: {"hosts": hosts}, "ungrouped": {"hosts": _CONTROLLER}})
+    while not has_ended():
+        try:
+            descriptor = os.open(inventory, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # That is, Ansible is not reading yet.
+                raise
+            time.sleep(0.01)
+            continue
+        os.set_blocking(descriptor, True)
+        with contextlib.suppress(BrokenPipeError), os.fdopen(descriptor, "w") as pipe:
+            # A task may have the inventory read again, and must then find a plain file.
+            inventory.unlink()
+            inventory.write_text(text)
+            pipe.write(text)
+        return
+
+
+def _outrank_host_vars(directory: Path, hosts: _Hosts) -> None:
+    """Our ssh arguments already hold the operator's, and ssh refuses some of them twice."""
+    host_vars = make_private_dir(directory / "host_vars")
+    for name, variables in hosts.items():
+        ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}
+        cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
+        (host_vars / f"{name}.json").write_text(json.dumps(ours | cleared))
