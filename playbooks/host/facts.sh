@@ -12,7 +12,7 @@ find_boot() {
 }
 
 report_facts() {
-  local boot file stamped hash ours
+  local boot file stamped hash marked foreign ours
   find_boot
   for file in "$folder"/stamp.*; do
     { read -r stamped hash <"$file"; } 2>/dev/null || continue
@@ -20,7 +20,8 @@ report_facts() {
   done
   [[ -e $folder/down ]] && echo "rayherd:downed yes"
   each_container report_container || return
-  ours=$(cluster_sessions)
+  find_cluster_sessions
+  ours=$marked
   # Under another login or name, this host was another node, which may have left something.
   [[ $ours && ! $is_local ]] && echo "rayherd:process yes"
   if [[ $engine ]] && ! container_is_ours; then
@@ -29,7 +30,7 @@ report_facts() {
     [[ $engine || $ours ]] && inside report_processes
     ((${#synced_paths[@]})) && inside report_synced_files "${synced_paths[@]}"
   fi
-  [[ $(foreign_ray "$ours" servers) ]] && echo "rayherd:foreign_ray yes"
+  find_foreign_ray "$ours" servers && echo "rayherd:foreign_ray yes"
   command -v rsync >/dev/null && echo "rayherd:rsync yes"
   report_size
   report_addresses

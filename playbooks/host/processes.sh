@@ -5,16 +5,18 @@
 # workers overwrite their environment but keep the session, so a node is the sessions in which
 # some process has the mark.
 
-# Print the sessions that hold a process whose environment has an entry matching $1.
-marked_sessions() {
+# Set `marked` to the sessions that hold a process whose environment has an entry matching $1.
+find_marked() {
   local file stat
+  marked=''
   # shellcheck disable=SC2013
-  for file in $(grep -lzxs -e "${1//./\\.}" /proc/[0-9]*/environ); do
+  for file in $(exec grep -lzxs -e "${1//./\\.}" /proc/[0-9]*/environ); do
     { read -r stat <"${file%environ}stat"; } 2>/dev/null || continue
     # shellcheck disable=SC2086
     set -- ${stat##*) }
-    (($4 > 1)) && printf ' %s ' "$4"
+    (($4 > 1)) && marked+=" $4 "
   done
+  [[ $marked ]]
 }
 
 # Set `found` to "pid session name" for each live process in the sessions $1, or "all", whose name
@@ -55,47 +57,50 @@ await_members() {
 
 # End the sessions that have the mark $1, allowing $2 tenths of a second for a clean exit.
 end_marked() {
-  local sessions
-  sessions=$(marked_sessions "$1")
-  [[ $sessions ]] || return 0
+  local marked sessions
+  find_marked "$1" || return 0
+  sessions=$marked
   # The raylet goes first, so that it can tell the GCS; else Ray lists it for another 15 s.
   signal_members TERM "$sessions" raylet
   await_members "$sessions" "$2" raylet
   signal_members TERM "$sessions"
-  await_members "$sessions" 5 && [[ ! $(marked_sessions "$1") ]] && return 0
-  sessions+=$(marked_sessions "$1")
+  await_members "$sessions" 5 && ! find_marked "$1" && return 0
+  find_marked "$1" && sessions+=$marked
   signal_members KILL "$sessions"
   await_members "$sessions" 10 && return 0
   signal_members KILL "$sessions"
   await_members "$sessions" 100
 }
 
-# Print the pids of this user's Ray processes outside the sessions $1. With "servers", only the
-# raylet and the GCS: the rest can be leftovers, and drivers look like it.
-foreign_ray() {
+# Set `foreign` to the pids of this user's Ray processes outside the sessions $1. With "servers",
+# only the raylet and the GCS: the rest can be leftovers, and drivers look like it.
+find_foreign_ray() {
   local found process pid name
+  foreign=()
   find_members all
   for process in "${found[@]}"; do
     pid=${process%% *} process=${process#* } name=${process#* }
     [[ -O /proc/$pid && $1 != *" ${process%% *} "* ]] || continue
     case $name in
-    raylet | gcs_server) echo "$pid" ;;
-    ray::* | ray-dashboard*) [[ $2 == servers ]] || echo "$pid" ;;
+    raylet | gcs_server) foreign+=("$pid") ;;
+    ray::* | ray-dashboard*) [[ $2 == servers ]] || foreign+=("$pid") ;;
     *)
       [[ $2 != servers ]] &&
         grep -qsazE '/ray/(autoscaler|dashboard|_private)/.*\.py$|^ray\.util\.client\.server$' \
-          "/proc/$pid/cmdline" && echo "$pid"
+          "/proc/$pid/cmdline" && foreign+=("$pid")
       ;;
     esac
   done
+  ((${#foreign[@]}))
 }
 
-cluster_sessions() { marked_sessions "RAYHERD_NODE=${mark%/*}/[^/]*"; }
+find_cluster_sessions() { find_marked "RAYHERD_NODE=${mark%/*}/[^/]*"; }
 
 # Ray's own autoscaler, started by a command into which --no-monitor could not be put.
 end_ray_monitor() {
-  local found pid
-  find_members "$(marked_sessions "RAYHERD_NODE=$mark")"
+  local marked found pid
+  find_marked "RAYHERD_NODE=$mark"
+  find_members "$marked"
   for pid in "${found[@]%% *}"; do
     grep -qsazE '/ray/autoscaler/.*monitor\.py$' "/proc/$pid/cmdline" && kill -KILL "$pid"
   done
@@ -103,8 +108,9 @@ end_ray_monitor() {
 }
 
 report_processes() {
-  local found process word
-  find_members "$(marked_sessions "RAYHERD_NODE=$mark")"
+  local marked found process word
+  find_marked "RAYHERD_NODE=$mark"
+  find_members "$marked"
   ((${#found[@]})) && echo "rayherd:process yes"
   for process in "${found[@]}"; do
     [[ $process == *" gcs_server" ]] || continue

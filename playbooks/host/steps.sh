@@ -66,12 +66,13 @@ step_setup() {
 }
 
 step_start() {
+  local marked foreign
   record mounts synced_files setup setup_mounts
   [[ ! $engine ]] || container_is_ours ||
     fail start "its container is not running: run \`rayherd up\` without --restart-only"
-  if [[ $take_over && $(foreign_ray "$(cluster_sessions)" servers) ]]; then
-    # shellcheck disable=SC2046
-    kill -KILL $(foreign_ray "$(cluster_sessions)" all) 2>/dev/null
+  [[ $take_over ]] && find_cluster_sessions
+  if [[ $take_over ]] && find_foreign_ray "$marked" servers; then
+    find_foreign_ray "$marked" all && kill -KILL "${foreign[@]}" 2>/dev/null
     sleep 0.5
   fi
   # By the host's mark, which the nodes that this host was before have too.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,11 +30,12 @@ from rayherd.plugins.ansible.probe import Prober, findings
 from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
 from rayherd.plugins.ansible.shell import container_engine, prelude
 
-#: More would still be under way when the job comes, which would then log in a second time.
+#: More would not have begun when the job comes, which then logs in by itself.
 _EARLY_LOGINS = 16
+_KEY_EXCHANGE_S = 0.1
 _KILL_RAY = """
 kill_ray() {
-  [[ ! $1 ]] || signal_members KILL "$(marked_sessions "RAYHERD_NODE=$mark")"
+  [[ $1 ]] && find_marked "RAYHERD_NODE=$mark" && signal_members KILL "$marked"
   end_marked "RAYHERD_NODE=$mark" 50 && echo "rayherd:gone yes"
 }"""
 
@@ -75,9 +77,11 @@ class AnsibleInstaller(Installer):
             yield from (look.result().outcome for look in as_completed(looks))
 
     def expect(self, hosts: Sequence[Host]) -> None:
-        for host in hosts[: min(self._in_flight, _EARLY_LOGINS)]:
+        # At the pace of the CPU, so that they do not slow the head's, which everything waits for.
+        pace = _KEY_EXCHANGE_S / len(os.sched_getaffinity(0))
+        for turn, host in enumerate(hosts[: min(self._in_flight, _EARLY_LOGINS)]):
             # The head goes first, as a jump host may turn away part of a crowd.
-            opening = threading.Timer(0.05, self._prober.ssh.connect, [host])
+            opening = threading.Timer(0.05 + turn * pace, self._prober.ssh.connect, [host])
             opening.daemon = True
             opening.start()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import yaml
 
 from rayherd.api import STOCK_PLAYBOOKS, ClusterSpec
 
-_HOST_SCRIPTS = ("processes.sh", "container.sh", "facts.sh", "commands.sh", "steps.sh")
+_LOOKING_SCRIPTS = ("processes.sh", "container.sh", "facts.sh")
+_STEP_SCRIPTS = ("commands.sh", "steps.sh")
 _PLAY_KEYS = {"hosts", "import_playbook", "ansible.builtin.import_playbook"}
 
 
@@ -43,5 +45,8 @@ def edits(spec: ClusterSpec, *names: str) -> list[bytes]:
 
 
 @cache
-def host_functions() -> str:
-    return "\n".join((STOCK_PLAYBOOKS / "host" / name).read_text() for name in _HOST_SCRIPTS)
+def host_functions(with_steps: bool = False) -> str:
+    """Without comments and indentation, as a host parses them several times in a job."""
+    names = (*_LOOKING_SCRIPTS, *(_STEP_SCRIPTS if with_steps else ()))
+    text = "\n".join((STOCK_PLAYBOOKS / "host" / name).read_text() for name in names)
+    return re.sub(r"(?m)^ *(#.*\n|\n)?", "", text)

@@ -163,7 +163,7 @@ class Scripts:
         }
         return "\n".join(
             (
-                host_functions(),
+                host_functions(with_steps=True),
                 self._prober.identity(assignment.instance),
                 assign(variables),
                 assign(stamps),

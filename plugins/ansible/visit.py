@@ -24,6 +24,7 @@ class Visit:
     def begin(self, host: Host, script: str) -> subprocess.CompletedProcess[str]:
         """Like `Ssh.run`. If the script succeeds, the session stays open for `finish`."""
         self.close()
+        self._ssh.await_connect(host)
         sent = script.encode(errors="surrogateescape")
         first, second = (f'eval "$(exec {c})" </dev/null' for c in (f"head -c {len(sent)}", "cat"))
         command = self._ssh.command(host, f"exec bash -c '{first} && echo {_PAUSE} && {second}'")

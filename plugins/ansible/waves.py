@@ -67,9 +67,9 @@ class Waves:
         plays: list[threading.Thread] = []
         self._expected = len(assignments)
         while self._expected and not job.cancelled:
-            # Nearly every job has a first wave. A later one may be a dead host's, and never come.
-            early = self._arrivals_within(_QUIET_S) if plays else []
-            if plays and not early:
+            early: list[Work] = []
+            # Ansible starts with the first host to arrive. A lone host leaves CPU for it sooner.
+            if len(assignments) > 1 and not (early := self._arrivals_within(_QUIET_S)):
                 continue
             wave: Future[Sequence[Work]] = Future()
             play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shlex
 import stat
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from rayherd.model.spec import ClusterSpec
 
 #: ssh's own exit code, as against the remote command's.
 SSH_FAILED = 255
+# A login that takes longer is probably one to a dead host.
+_LOGIN_S = 2.5
 
 
 class Ssh:
@@ -81,7 +85,19 @@ class Ssh:
     def connect(self, host: Host) -> None:
         """Open the shared connection ahead of its use. Whoever uses it learns of any trouble."""
         if not host.local and not self.socket(host).exists():
-            _capture(self.command(host, "true"), "", self.connect_timeout + 5)
+            (under_way := self.socket(host, "login")).touch()
+            try:
+                _capture(self.command(host, "true"), "", self.connect_timeout + 5)
+            finally:
+                under_way.unlink(missing_ok=True)
+
+    def await_connect(self, host: Host) -> None:
+        """Give another process's `connect` a moment to succeed, which saves a second login."""
+        with contextlib.suppress(FileNotFoundError):
+            while not self.socket(host).exists():
+                if abs(time.time() - self.socket(host, "login").stat().st_mtime) > _LOGIN_S:
+                    return
+                time.sleep(0.03)
 
     def control(self, host: Host, *request: str) -> bool:
         """Send an `ssh -O` request to the shared connection; false if it has none or says no."""

@@ -171,6 +171,9 @@ class Jobs:
                 if not others_run or time.time() - folder.stat().st_mtime > _LINGER_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
+    def any_running(self) -> bool:
+        return any(map(_is_running, self._root.glob("*")))
+
     def activity(self) -> object:
         """A value that changes whenever a job has a result, and that is cheap to get."""
         sizes = []

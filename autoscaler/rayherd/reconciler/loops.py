@@ -19,7 +19,7 @@ DUTY = 0.1
 _DRAIN_LINGER_S = 1.5
 _MOST_PASSES = 30
 _POLL_S = 0.03
-_LONGEST_REST_S = 0.4
+_LONGEST_REST_S = 1.0
 
 
 class Declined(Exception):
@@ -63,8 +63,9 @@ def converge(
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
             if not result.plan.actions:
                 # In a large fleet there is always news, and the jobs need the CPU more than we do.
-                period = min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
-                time.sleep(max(0.0, began + period - time.monotonic()))
+                rest_until = began + min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
+                while time.monotonic() < rest_until and cluster.jobs.any_running():
+                    time.sleep(_POLL_S)
             await_news(cluster, activity, 0.1 if on_ray else 0.5)
 
 
