@@ -4,6 +4,8 @@
   ansible.builtin.raw: "{{ rayherd_run }} setup {{ 'start' if rayherd_go_ahead is exists else '' }}"
   changed_when: true
   register: rayherd_set_up
+  # Small mounts take less time than a task of their own. If the copy fails, so does this task.
+  when: not rayherd_copies_first or lookup('pipe', rayherd_local ~ ' logged_mounts') == 'copied'
   vars:
     ansible_become: false
 

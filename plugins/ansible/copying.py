@@ -23,7 +23,7 @@ _SMALL_BYTES = 64 * 2**20
 def copy_mount(spec: ClusterSpec, mount: Mount, host: Host, bound_in: str) -> str:
     """`bound_in` is the node's folder if a container is to see the mount, and else empty."""
     target = f"{bound_in}/{bound_from(mount)}" if bound_in else home_relative(file_target(mount))
-    options = ["--checksum"] if _is_small(mount.source) else []
+    options = ["--checksum"] if is_small(mount.source) else []
     if mount.source.is_dir():
         # Not --perms: the target may be the home folder, whose mode sshd is strict about.
         options += ["--executability", *mount_filters(spec, mount, host.key_file)]
@@ -64,7 +64,7 @@ def bound_from(mount: Mount) -> str:
 
 
 @cache
-def _is_small(source: Path) -> bool:
+def is_small(source: Path) -> bool:
     size = source.stat().st_size
     for folder, _, names in os.walk(source):
         for name in names:

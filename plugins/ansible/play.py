@@ -25,14 +25,14 @@ from rayherd.api import (
     run_playbook,
 )
 from rayherd.plugins.ansible.gate import Gate
-from rayherd.plugins.ansible.playbook_files import edits, playbook
+from rayherd.plugins.ansible.phases import Phases
+from rayherd.plugins.ansible.playbook_files import playbook
 from rayherd.plugins.ansible.probe import Prober
-from rayherd.plugins.ansible.scripts import Scripts, Work
+from rayherd.plugins.ansible.scripts import COPY_LOG, Scripts, Work
 from rayherd.plugins.ansible.transcript import Transcript
 
 # Ansible looks for these beside the playbook, and the operator keeps them beside the cluster file.
 _BESIDE_A_PLAYBOOK = ("roles", "collections", "library", "filter_plugins", "files", "templates")
-_FILE_OF_STEP = {Step.SETUP: "setup.yml", Step.START: "ray_start.yml", Step.STOP: "ray_stop.yml"}
 
 
 class Play:
@@ -41,7 +41,7 @@ class Play:
     ) -> None:
         self._spec, self._prober, self._job, self._scripts = spec, prober, job, scripts
         self._secrets = secrets
-        self._is_edited = cache(lambda name: bool(edits(spec, name)))
+        self._phases = Phases(spec)
 
     def run(
         self,
@@ -55,19 +55,27 @@ class Play:
 
         @cache
         def open_hosts() -> dict[str, Transcript]:
+            wave = coming.result()
+            copies_first = self._phases.copies_with_setup(wave)
             return {
                 inventory_name(work.host.name): Transcript(
-                    work, self._job, gate, self._secrets, self._starts_with_setup(work)
+                    work,
+                    self._job,
+                    gate,
+                    self._secrets,
+                    self._phases.starts_with_setup(work),
+                    folder / "hosts" / str(n) / COPY_LOG if copies_first else None,
                 )
-                for work in coming.result()
+                for n, work in enumerate(wave)
             }
 
         def hosts() -> dict[str, dict[str, Any]]:
             wave = coming.result()
             hooks = list(dict.fromkeys(hook for work in wave for hook in work.node_type.hooks))
             site.write_text(self._render(wave, hooks, gate.is_open))
+            common = {"rayherd_copies_first": self._phases.copies_with_setup(wave)}
             return {
-                name: self._variables(host.work, hooks, gate, folder / "hosts" / str(n))
+                name: self._variables(host.work, hooks, gate, folder / "hosts" / str(n)) | common
                 for n, (name, host) in enumerate(open_hosts().items())
             }
 
@@ -92,14 +100,7 @@ class Play:
 
     def _render(self, wave: Sequence[Work], hooks: Sequence[Hook], head_is_up: bool) -> str:
         """Only our own words and paths go into the playbook; the operator's are variables."""
-        phases = {str(step) for work in wave for step in work.steps}
-        setting_up = [work.node_type for work in wave if Step.SETUP in work.steps]
-        if any(t.initialization_commands or self._is_edited("initialize.yml") for t in setting_up):
-            phases.add("initialize")
-        if any(node_type.docker for node_type in setting_up):
-            phases.add("container")
-        if not all(map(self._last_step, wave)):
-            phases.add("finish")
+        phases = self._phases.needed(wave)
         common = {str(step) for step in Step if all(step in work.steps for work in wave)}
         by_point = defaultdict(list)
         for index, hook in enumerate(hooks):
@@ -120,31 +121,12 @@ class Play:
             )
         )
 
-    def _last_step(self, work: Work) -> Step | None:
-        """The step that can record the host as done, if nothing of the operator's may follow it."""
-        last = [step for step in Step if step in work.steps][-1]
-        if last not in _FILE_OF_STEP or any(
-            hook.point == f"after_{last}" for hook in work.node_type.hooks
-        ):
-            return None
-        files = ("site.yml.j2", "finish.yml", _FILE_OF_STEP[last])
-        return None if any(map(self._is_edited, files)) else last
-
-    def _starts_with_setup(self, work: Work) -> bool:
-        """Whether one task may do both, as nothing of the operator's lies between them."""
-        return (
-            Step.SETUP in work.steps
-            and self._last_step(work) is Step.START
-            and not any(h.point in ("after_setup", "before_start") for h in work.node_type.hooks)
-            and not self._is_edited("setup.yml")
-        )
-
     def _variables(
         self, work: Work, hooks: Sequence[Hook], gate: Gate, folder: Path
     ) -> dict[str, Any]:
         self._scripts.write(work, make_private_dir(folder))
         instance, node_type, ssh = work.assignment.instance, work.node_type, self._prober.ssh
-        last = self._last_step(work)
+        last = self._phases.last_step(work)
         variables = {
             "rayherd_cluster": self._spec.name,
             "rayherd_cluster_dir": str(self._spec.path.parent),
@@ -158,7 +140,7 @@ class Play:
             "rayherd_steps": [str(step) for step in Step if step in work.steps],
             "rayherd_run": f"bash {self._scripts.path(work)}" + (f" --last={last}" if last else ""),
             "rayherd_local": shlex.join(["sh", str(folder / "local")]),
-            "rayherd_go_ahead": str(gate.go_ahead) if self._starts_with_setup(work) else "",
+            "rayherd_go_ahead": str(gate.go_ahead) if self._phases.starts_with_setup(work) else "",
             "rayherd_has_container": bool(node_type.docker),
             "rayherd_initialization_count": len(node_type.initialization_commands),
             "rayherd_unshared_ssh_args": shlex.join(ssh.options(work.host, shared=False)),

@@ -37,6 +37,8 @@ _STAMPED = {
     Step.START: ("start",),
 }
 TOKEN_MOUNT = "./.ray/auth_token"
+#: What a copy within the setup task printed, beside the controller's script.
+COPY_LOG = "mounts.log"
 # The host waits up to 30 s for an earlier job's step to end.
 _SEND_S = 50
 
@@ -197,6 +199,12 @@ class Scripts:
         socket = shlex.quote(str(self._prober.ssh.socket(work.host)))
         cases = {
             "mounts": [copy_mount(spec, mount, work.host, bound_in) for mount in mounts],
+            # A lookup has no result to put output in.
+            "logged_mounts": [
+                f"code=0; sh ./local mounts >{COPY_LOG} 2>&1 || code=$?",
+                f"printf '\\nrayherd:copied %s\\n' $code >>{COPY_LOG}",
+                "[ $code = 0 ] && echo copied",
+            ],
             "synced_files": [copy_synced(spec, p, node_type, stages) for p in spec.synced_files],
             "wait_for_head": [f"exec {self._gate.command}"],
             "reconnect": [f"ssh -F none -S {socket} -O stop host 2>/dev/null || true"],

@@ -26,6 +26,7 @@ _STEP_OF_FILE = {
         f"{n}.yml": n for n in ("mounts", "container", "synced_files", "setup", "finish", "abandon")
     },
 }
+_COPY_TASK = "Copy the file mounts"
 _NEED_THE_HEAD = ("synced_files", "before_start", "start")
 _NOISE = re.compile(
     r"rayherd:.*|Shared connection to.*|\s*|"
@@ -37,9 +38,16 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud80
 
 class Transcript:
     def __init__(
-        self, work: Work, job: Job, gate: Gate, secrets: Sequence[str], starts_with_setup: bool
+        self,
+        work: Work,
+        job: Job,
+        gate: Gate,
+        secrets: Sequence[str],
+        starts_with_setup: bool,
+        copy_log: Path | None,
     ) -> None:
-        self.work, self._starts_with_setup = work, starts_with_setup
+        """`copy_log` is given if the setup task copies the mounts too."""
+        self.work, self._starts_with_setup, self._copy_log = work, starts_with_setup, copy_log
         self._job, self._gate, self._secrets = job, gate, secrets
         self._id = work.assignment.instance.id
         # A stop follows a failed install, whose log is the one worth keeping.
@@ -59,6 +67,8 @@ class Transcript:
             self._task, self._began = data["task"], time.monotonic()
             if hook := re.fullmatch(r"Run your (\w+) tasks", self._task):
                 self._point = hook[1]
+            if self._step(data) == "setup" and self._copy_log:
+                self._task = f"{_COPY_TASK}, then {self._task.lower()}"
             if self._step(data) == "setup" and self._starts_with_setup and self._gate.is_open:
                 self._task += " and start Ray"
             if self._step(data) in _NEED_THE_HEAD and not self._gate.verdict.done():
@@ -67,6 +77,9 @@ class Transcript:
             else:
                 self._announce()
         if event["event"] not in _RESULTS:
+            return None
+        if self._step(data) == "setup" and (failure := self._log_copy()):
+            self._failure = failure
             return None
         result = data.get("res") or {}
         results = [r for r in result.get("results", [result]) if isinstance(r, dict)]
@@ -97,6 +110,17 @@ class Transcript:
             cause = self._line(error[1] if error else said) or "it gave no reason"
             self._failure = self._fault(f"the playbook ended early: {cause}", "prepare")
         return Outcome(self._id, self._failure)
+
+    def _log_copy(self) -> Failure | None:
+        """Log a copy that the setup task made, and return its failure."""
+        if not self._copy_log or not self._copy_log.exists():
+            return None
+        output = self._copy_log.read_text(errors="replace")
+        ended = re.search(r"rayherd:copied (\d+)\n\Z", output)
+        code = int(ended[1]) if ended else 0
+        self._log(_COPY_TASK, output, {})
+        summary = f"task {_COPY_TASK!r} exited with {code}"
+        return Failure(Fault.FAILED, summary, "mounts", code, log=str(self._path)) if code else None
 
     def _announce(self) -> None:
         self._job.progress(self._id, self._task[:1].lower() + self._task[1:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import threading
 import time
@@ -30,7 +31,7 @@ from rayherd.plugins.ansible.visit import Visit
 #: A run of Ansible costs about a second, so hosts that answer this close together share one.
 _QUIET_S = 0.4
 #: Logins share the controller's CPU and so end together. Each one under way adds this much.
-_LOGIN_S = 0.05
+_LOGIN_S = 0.2 / len(os.sched_getaffinity(0))
 _RETRY_S = 1.0
 _ALWAYS = frozenset({Step.START, Step.STOP})
 
@@ -87,7 +88,7 @@ class Waves:
         last_arrival = time.monotonic()
         while self._expected and len(wave) < self._limit and not self._job.cancelled:
             patience = _QUIET_S + _LOGIN_S * len(self._logging_in)
-            if arrived := self._arrivals_within(_LOGIN_S):
+            if arrived := self._arrivals_within(0.05):
                 wave, last_arrival = wave + arrived, time.monotonic()
             elif wave and time.monotonic() - last_arrival > patience:
                 break

@@ -1,14 +1,17 @@
 """Nothing outlives a job, and ansible-runner's habits stay undone."""
 
 import contextlib
+import json
 import signal
 import subprocess
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from rayherd.api import run_playbook
+from tests.installer.bench import outcome
 from tests.rack.lab import eventually
 
 SLOW = "sleep 9999"
@@ -69,6 +72,21 @@ def test_a_host_that_goes_away_during_a_step_is_reported(bench):
     eventually(lambda: not bench.running(1, SLOW))
 
 
+def test_a_host_whose_login_hangs_delays_no_other_and_follows_later(bench):
+    bashrc = bench.rack.host_home(2) / ".bashrc"
+    usual = bashrc.read_text()
+    bashrc.write_text(f"until [ -e {bench.name}.go ]; do sleep 0.1; done\n{usual}")
+    try:
+        with bench.begin(2, 1) as job:
+            first = outcome(job.stdout.readline())
+            bashrc.with_name(f"{bench.name}.go").touch()
+            second = outcome(job.stdout.readline())
+    finally:
+        bashrc.write_text(usual)
+
+    assert [(host, result.failure) for host, result in (first, second)] == [(1, None), (2, None)]
+
+
 def test_more_hosts_than_may_be_in_flight_take_turns(bench):
     shared = bench.rack.folder / "turns"
     shared.mkdir()
@@ -79,6 +97,27 @@ def test_more_hosts_than_may_be_in_flight_take_turns(bench):
     bench.set_up(1, 2)
 
     assert (shared / "done").read_text().split() == ["node1", "node2"]
+
+
+def test_hosts_may_come_while_ansible_starts_and_can_be_read_again(tmp_path):
+    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=())
+    playbook = tmp_path / "site.yml"
+    playbook.touch()
+
+    def run(name, hosts):
+        def late():
+            time.sleep(1)
+            tasks = [{"meta": "refresh_inventory"}, {"raw": "true"}]
+            play = {"hosts": "rayherd_job", "gather_facts": False, "tasks": tasks}
+            playbook.write_text(json.dumps([play]))
+            return {host: {"ansible_connection": "local"} for host in hosts}
+
+        events = []
+        run_playbook(spec, playbook, late, tmp_path / name, events.append)
+        return {e["event_data"]["host"] for e in events if e["event"] == "runner_on_ok"}
+
+    assert run("two", ["a", "b"]) == {"a", "b"}
+    assert run("none", []) == set()
 
 
 def test_runs_share_nothing_and_leave_no_environment_or_signal_handler(tmp_path, monkeypatch):

@@ -1,0 +1,67 @@
+"""Which phases a playbook needs. Each task costs a process a host, so neighbours share one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from rayherd.api import ClusterSpec, Step
+from rayherd.plugins.ansible.copying import is_small
+from rayherd.plugins.ansible.playbook_files import edits
+from rayherd.plugins.ansible.scripts import Work
+
+_FILE_OF_STEP = {Step.SETUP: "setup.yml", Step.START: "ray_start.yml", Step.STOP: "ray_stop.yml"}
+
+
+class Phases:
+    def __init__(self, spec: ClusterSpec) -> None:
+        self._spec = spec
+        self._is_edited = cache(lambda *names: bool(edits(spec, *names)))
+
+    def needed(self, wave: Sequence[Work]) -> set[str]:
+        """The sections of `site.yml.j2` to render."""
+        return self._apart(wave) - ({"mounts"} if self.copies_with_setup(wave) else set())
+
+    def last_step(self, work: Work) -> Step | None:
+        """The step that can record the host as done, if nothing of the operator's may follow it."""
+        last = [step for step in Step if step in work.steps][-1]
+        if last not in _FILE_OF_STEP or _has_tasks(work, f"after_{last}"):
+            return None
+        return None if self._is_edited("site.yml.j2", "finish.yml", _FILE_OF_STEP[last]) else last
+
+    def starts_with_setup(self, work: Work) -> bool:
+        """Whether one task may do both, as nothing of the operator's lies between them."""
+        return (
+            Step.SETUP in work.steps
+            and self.last_step(work) is Step.START
+            and not _has_tasks(work, "after_setup", "before_start")
+            and not self._is_edited("setup.yml")
+        )
+
+    def copies_with_setup(self, wave: Sequence[Work]) -> bool:
+        """The same for all of the wave's mounts. A large one keeps its own line of progress."""
+        return (
+            all({Step.MOUNTS, Step.SETUP} <= work.steps for work in wave)
+            and not self._apart(wave) & {"initialize", "container", "synced_files"}
+            and not any(
+                _has_tasks(w, "before_mounts", "after_mounts", "before_setup") for w in wave
+            )
+            and not self._is_edited("site.yml.j2", "mounts.yml", "setup.yml")
+            and bool(self._spec.mounts)
+            and all(is_small(mount.source) for mount in self._spec.mounts)
+        )
+
+    def _apart(self, wave: Sequence[Work]) -> set[str]:
+        phases = {str(step) for work in wave for step in work.steps}
+        setting_up = [work.node_type for work in wave if Step.SETUP in work.steps]
+        if any(t.initialization_commands or self._is_edited("initialize.yml") for t in setting_up):
+            phases.add("initialize")
+        if any(node_type.docker for node_type in setting_up):
+            phases.add("container")
+        if not all(map(self.last_step, wave)):
+            phases.add("finish")
+        return phases
+
+
+def _has_tasks(work: Work, *points: str) -> bool:
+    return any(hook.point in points for hook in work.node_type.hooks)
