@@ -7,6 +7,7 @@ sent "<instance id> <node type>" to UDP port 6379.
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 from pathlib import Path
 
 import grpc
@@ -15,6 +16,7 @@ from rayherd.edges.gcs_messages import message
 
 SESSION = "stand-in"
 IDLE = 3
+RAYLETS = ip_address("127.1.0.1")
 
 
 class Handler(grpc.GenericRpcHandler):
@@ -33,11 +35,11 @@ class Handler(grpc.GenericRpcHandler):
             state = {"session": SESSION, "nodes": nodes}
             return self.fixed or message("StateReply")(state=state).SerializeToString()
         if method == "GetAllNodeInfo":
+            # The head connects to each raylet once. A loopback address of ours stands in for each:
+            # a host's only open port is sshd's, which would start a process for the connection.
             ports = [
-                {"node_id": n["node_id"], "address": n["address"], "port": 6379} for n in nodes[:1]
-            ]
-            ports += [
-                {"node_id": n["node_id"], "address": n["address"], "port": 22} for n in nodes[1:]
+                {"node_id": node["node_id"], "address": str(RAYLETS + number), "port": 6379}
+                for number, node in enumerate(nodes)
             ]
             return message("NodeInfoReply")(nodes=ports).SerializeToString()
         return b""

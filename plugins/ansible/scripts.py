@@ -196,12 +196,13 @@ class Scripts:
         spec, node_type, stages = self._spec, work.node_type, self._job.directory / "synced"
         bound_in = self._prober.folder(work.assignment.instance) if node_type.docker else ""
         mounts = spec.mounts if Step.MOUNTS in work.steps else ()
+        copies = [copy_mount(spec, mount, work.host, bound_in) for mount in mounts]
         socket = shlex.quote(str(self._prober.ssh.socket(work.host)))
         cases = {
-            "mounts": [copy_mount(spec, mount, work.host, bound_in) for mount in mounts],
+            "mounts": copies,
             # A lookup has no result to put output in.
             "logged_mounts": [
-                f"code=0; sh ./local mounts >{COPY_LOG} 2>&1 || code=$?",
+                f"code=0; {{ {' && '.join(copies) or ':'}; }} >{COPY_LOG} 2>&1 || code=$?",
                 f"printf '\\nrayherd:copied %s\\n' $code >>{COPY_LOG}",
                 "[ $code = 0 ] && echo copied",
             ],

@@ -42,7 +42,7 @@ def converge(
         else contextlib.nullcontext()
     ):
         while True:
-            activity, began, cpu = cluster.jobs.activity(), time.monotonic(), time.process_time()
+            activity, cpu = cluster.jobs.activity(), time.process_time()
             result = cluster.run_pass(
                 policy, approve=lambda plan: _superseded(plan, policy) is None and harmless(plan)
             )
@@ -63,7 +63,8 @@ def converge(
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
             if not result.plan.actions:
                 # In a large fleet there is always news, and the jobs need the CPU more than we do.
-                rest_until = began + min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
+                rest = min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
+                rest_until = time.monotonic() + rest
                 while time.monotonic() < rest_until and cluster.jobs.any_running():
                     time.sleep(_POLL_S)
             await_news(cluster, activity, 0.1 if on_ray else 0.5)
