@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -25,6 +26,8 @@ from rayherd.registry import PluginError
 
 _RELOAD_S = 1.0
 _AFTER_AN_ERROR_S = 5.0
+#: How long a signal waits for the pass under way.
+_LAST_PASS_S = 3
 
 
 def configure_reconcile(parser: ArgumentParser) -> None:
@@ -99,6 +102,7 @@ def run(options: Namespace) -> int:
         try:
             _Loop(cluster, options).forever()
         except KeyboardInterrupt:
+            signal.alarm(0)
             say("Stopped. Jobs in flight carry on, and the next pass takes in their results.")
     return Exit.OK
 
@@ -110,6 +114,7 @@ class _Loop:
         self._told: set[str] = set()
         self._bad_input: list[str] = []
         self._reload_at = 0.0
+        self._in_pass = self._stopping = False
         self._metrics = None
         if options.metrics_port is not None:
             from rayherd.cli.metrics import Metrics
@@ -118,16 +123,29 @@ class _Loop:
             self._metrics.serve(options.metrics_address, options.metrics_port)
 
     def forever(self) -> None:
+        signal.signal(signal.SIGTERM, self._stop)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
         say(f"Keeping {self._cluster.spec.name} true.")
         while True:
+            self._in_pass = True
             self._reload()
             began, activity = time.process_time(), self._cluster.jobs.activity()
             troubled = not self._pass()
+            self._in_pass = False
+            if self._stopping:
+                raise KeyboardInterrupt
             usual = self._cluster.plugins.provider.poll_interval_s
             pause = self._interval or max(usual, (time.process_time() - began) / loops.DUTY)
             if troubled and not self._interval:
                 pause = max(pause, _AFTER_AN_ERROR_S)
             loops.await_news(self._cluster, activity, pause)
+
+    def _stop(self, *_: object) -> None:
+        """An exception in the midst of a library's call may be lost, or leave a lock held."""
+        self._stopping = True
+        if not self._in_pass:
+            raise KeyboardInterrupt
+        signal.alarm(_LAST_PASS_S)
 
     def _reload(self) -> None:
         began = time.monotonic()
