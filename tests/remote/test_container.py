@@ -51,12 +51,19 @@ def test_attach_opens_a_shell_in_the_container(lab):
         assert exit_code(child) == 6
 
 
-def test_tmux_runs_in_the_container(lab):
-    lab.run("exec", "--tmux", WHERE)
+def test_tmux_runs_in_the_container_and_keeps_a_last_line_that_has_no_end(lab):
+    def window():
+        return lab.run("exec", "tmux capture-pane -p").stdout
 
+    lab.run("exec", "--tmux", WHERE)
+    eventually(lambda: "#" in window())
+
+    # Attaching resizes the window, and the shell then draws the line of its prompt again.
     with terminal(lab, "attach", "--tmux") as child:
-        child.expect(IMAGE)
         child.expect("# ")
+        child.sendline("echo $((6 * 7))nd")
+        child.expect("42nd")
+        assert IMAGE in window()
         child.sendline("exit")
         assert exit_code(child) == 0
 

@@ -71,8 +71,9 @@ class Shell:
         run = f"({self.command(command)})"
         if note:
             run = f"trap 'echo 129 >{_note(name)}; exit' HUP; {run}; echo $? >{_note(name)}"
-        # Ctrl-C ends the command and leaves the window.
-        run = f"trap : INT; {run}; trap - HUP INT"
+        # Ctrl-C ends the command and leaves the window. The prompt gets a line of its own, as the
+        # shell wipes that line whenever the window is resized.
+        run = f"trap : INT; {run}; trap - HUP INT; echo"
         start = _start(f"{_DETACHED[multiplexer]} {flags}", name, f"{run}\n{self.interactive()}")
         return self.command(":") + f"\n{start}"
 
