@@ -3,8 +3,11 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
+
+from rayherd.cli.signals import signal_number, signals_held
 
 COMMAND = """
 import signal, sys, time
@@ -36,3 +39,26 @@ def test_a_signal_that_lands_in_a_finalizer_is_not_lost(number):
     )
 
     assert (done.returncode, done.stderr) == (128 + number, "Interrupted.\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(
+    ("times", "takes_s", "finishes"),
+    [(1, 0, True), (2, 0, False), (1, 60, False)],
+    ids=["short work", "a second signal", "stuck work"],
+)
+def test_a_held_signal_waits_for_short_work_only(number, times, takes_s, finishes):
+    finished, handler = [], signal.getsignal(number)
+
+    def work():
+        with signals_held(0.1 if takes_s else 60):
+            for _ in range(times):
+                signal.raise_signal(number)
+            time.sleep(takes_s)
+            finished.append(True)
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        work()
+
+    assert (bool(finished), signal_number(raised.value)) == (finishes, number)
+    assert (signal.getsignal(number), signal.getitimer(signal.ITIMER_REAL)) == (handler, (0, 0))

@@ -8,8 +8,9 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from rayherd.cli.exits import Exit, Interrupted, Refused
+from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.output import complain, count, print_json
+from rayherd.cli.signals import signal_number
 from rayherd.config.loader import BadInput
 from rayherd.edges.store import StateError
 from rayherd.edges.token import TokenError
@@ -44,8 +45,7 @@ def run_guarded(options: Namespace) -> int:
     except (StateError, PluginError, OSError) as error:
         return _fail(options, str(error), Exit.FAILED)
     except KeyboardInterrupt as error:
-        number = error.args[0] if isinstance(error, Interrupted) else signal.SIGINT
-        return _fail(options, "Interrupted.", 128 + number)
+        return _fail(options, "Interrupted.", 128 + signal_number(error))
 
 
 def print_problems(problems: Sequence[Problem]) -> None:

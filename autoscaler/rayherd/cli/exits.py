@@ -17,7 +17,3 @@ class Exit(IntEnum):
 
 class Refused(Exception):
     """The command cannot do what its arguments ask. The message says why."""
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal other than SIGINT, whose number is the argument."""

@@ -8,13 +8,12 @@ import argparse
 import gc
 import importlib
 import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
 
 from rayherd.cli.commands import COMMANDS
-from rayherd.cli.exits import Exit, Interrupted
+from rayherd.cli.exits import Exit
+from rayherd.cli.signals import heed_signals
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
@@ -58,21 +57,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from rayherd.cli.errors import run_guarded
 
-    signal.signal(signal.SIGTERM, _interrupt)
-    sys.unraisablehook = _repeat_a_lost_signal
+    heed_signals()
     return run_guarded(options)
-
-
-def _interrupt(number: int, _: object) -> None:
-    raise Interrupted(number)
-
-
-def _repeat_a_lost_signal(lost: sys.UnraisableHookArgs) -> None:
-    """Python drops an exception that a signal raises while a finalizer runs."""
-    if not isinstance(error := lost.exc_value, KeyboardInterrupt):
-        sys.__unraisablehook__(lost)
-        return
-    number = error.args[0] if isinstance(error, Interrupted) else signal.SIGINT
-    again = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), number])
-    again.daemon = True
-    again.start()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -13,6 +12,7 @@ from rayherd.cli.exits import Exit
 from rayherd.cli.options import cluster_command, natural
 from rayherd.cli.output import change_table, clock, complain, notice_line, print_json, say
 from rayherd.cli.progress import Lines, Progress
+from rayherd.cli.signals import signals_held
 from rayherd.cli.summary import summary
 from rayherd.config.loader import BadInput
 from rayherd.edges.places import Locked
@@ -102,7 +102,6 @@ def run(options: Namespace) -> int:
         try:
             _Loop(cluster, options).forever()
         except KeyboardInterrupt:
-            signal.alarm(0)
             say("Stopped. Jobs in flight carry on, and the next pass takes in their results.")
     return Exit.OK
 
@@ -114,7 +113,6 @@ class _Loop:
         self._told: set[str] = set()
         self._bad_input: list[str] = []
         self._reload_at = 0.0
-        self._in_pass = self._stopping = False
         self._metrics = None
         if options.metrics_port is not None:
             from rayherd.cli.metrics import Metrics
@@ -123,29 +121,17 @@ class _Loop:
             self._metrics.serve(options.metrics_address, options.metrics_port)
 
     def forever(self) -> None:
-        signal.signal(signal.SIGTERM, self._stop)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
         say(f"Keeping {self._cluster.spec.name} true.")
         while True:
-            self._in_pass = True
-            self._reload()
-            began, activity = time.process_time(), self._cluster.jobs.activity()
-            troubled = not self._pass()
-            self._in_pass = False
-            if self._stopping:
-                raise KeyboardInterrupt
+            with signals_held(_LAST_PASS_S):
+                self._reload()
+                began, activity = time.process_time(), self._cluster.jobs.activity()
+                troubled = not self._pass()
             usual = self._cluster.plugins.provider.poll_interval_s
             pause = self._interval or max(usual, (time.process_time() - began) / loops.DUTY)
             if troubled and not self._interval:
                 pause = max(pause, _AFTER_AN_ERROR_S)
             loops.await_news(self._cluster, activity, pause)
-
-    def _stop(self, *_: object) -> None:
-        """An exception in the midst of a library's call may be lost, or leave a lock held."""
-        self._stopping = True
-        if not self._in_pass:
-            raise KeyboardInterrupt
-        signal.alarm(_LAST_PASS_S)
 
     def _reload(self) -> None:
         began = time.monotonic()
