@@ -8,7 +8,3 @@
   when: not rayherd_copies_first or lookup('pipe', rayherd_local ~ ' logged_mounts') == 'copied'
   vars:
     ansible_become: false
-
-# Ansible forks for each task of each host, so a host with nothing to wait for has started Ray too.
-- ansible.builtin.meta: end_host
-  when: "'\nrayherd:finished' in rayherd_set_up.stdout"

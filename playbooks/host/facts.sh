@@ -12,7 +12,7 @@ find_boot() {
 }
 
 report_facts() {
-  local boot file stamped hash marked foreign ours
+  local boot file stamped hash marked foreign
   find_boot
   for file in "$folder"/stamp.*; do
     { read -r stamped hash <"$file"; } 2>/dev/null || continue
@@ -21,16 +21,15 @@ report_facts() {
   [[ -e $folder/down ]] && echo "rayherd:downed yes"
   each_container report_container || return
   find_cluster_sessions
-  ours=$marked
   # Under another login or name, this host was another node, which may have left something.
-  [[ $ours && ! $is_local ]] && echo "rayherd:process yes"
+  [[ $marked && ! $is_local ]] && echo "rayherd:process yes"
   if [[ $engine ]] && ! container_is_ours; then
     echo "rayherd:stamp_setup lost"
   else
-    [[ $engine || $ours ]] && inside report_processes
+    [[ $engine || $marked ]] && inside report_processes
     ((${#synced_paths[@]})) && inside report_synced_files "${synced_paths[@]}"
   fi
-  find_foreign_ray "$ours" servers && echo "rayherd:foreign_ray yes"
+  find_foreign_ray "$marked" servers && echo "rayherd:foreign_ray yes"
   command -v rsync >/dev/null && echo "rayherd:rsync yes"
   report_size
   report_addresses
@@ -39,8 +38,8 @@ report_facts() {
 
 report_size() {
   local name amount _
-  # nproc would take OMP_NUM_THREADS for a limit.
-  echo "rayherd:cpus $(OMP_NUM_THREADS='' OMP_THREAD_LIMIT='' exec nproc)"
+  # A job counts them once. nproc would take OMP_NUM_THREADS for a limit.
+  echo "rayherd:cpus ${known_cpus:-$(OMP_NUM_THREADS='' OMP_THREAD_LIMIT='' exec nproc)}"
   while read -r name amount _; do
     [[ $name == MemAvailable: ]] && echo "rayherd:memory_kb $amount" && break
   done </proc/meminfo

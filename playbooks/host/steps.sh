@@ -10,7 +10,7 @@ take_host() {
     flock -w 30 9 || fail prepare "an earlier step (process $holder) is still running"
   fi
   echo $$ >"$folder/lock"
-  trap 'end_command; rm -f "$0" "$folder"/output.*; exit 1' HUP INT TERM PIPE
+  trap 'end_command; rm -f "$script" "$folder"/output.*; exit 1' HUP INT TERM PIPE
 }
 
 # Stamp the named parts as done, if this job was to do them.
@@ -48,7 +48,7 @@ step_begin() {
   done
   [[ $restarts ]] && stale+=("$folder/down")
   for file in "${stale[@]}" "$folder"/{run,output}.*; do
-    [[ -e $file && ! $file -ef $0 ]] && present+=("$file")
+    [[ -e $file && ! $file -ef $script ]] && present+=("$file")
   done
   ((${#present[@]} == 0)) || rm -f "${present[@]}" && echo "rayherd:begun yes"
 }
@@ -65,16 +65,19 @@ step_setup() {
   run_commands run_command setup "${setup_commands[@]}"
 }
 
-step_start() {
+end_foreign_ray() {
   local marked foreign
+  find_cluster_sessions
+  find_foreign_ray "$marked" servers || return 0
+  find_foreign_ray "$marked" all && kill -KILL "${foreign[@]}" 2>/dev/null
+  sleep 0.5
+}
+
+step_start() {
   record mounts synced_files setup setup_mounts
   [[ ! $engine ]] || container_is_ours ||
     fail start "its container is not running: run \`rayherd up\` without --restart-only"
-  [[ $take_over ]] && find_cluster_sessions
-  if [[ $take_over ]] && find_foreign_ray "$marked" servers; then
-    find_foreign_ray "$marked" all && kill -KILL "${foreign[@]}" 2>/dev/null
-    sleep 0.5
-  fi
+  [[ ! $take_over ]] || end_foreign_ray
   # By the host's mark, which the nodes that this host was before have too.
   stop_ray if-running "RAYHERD_\(NODE=$mark\|HOST=$host_mark\)"
   [[ $engine ]] || each_container remove_if_not none ||
@@ -93,11 +96,11 @@ step_start() {
 }
 
 write_token() {
-  local old
+  local old new=~/.ray/.token.$HOSTNAME.$$.$RANDOM
   { read -r old <~/.ray/auth_token; } 2>/dev/null
   [[ $old == "$token" ]] && return
   # By rename, as hosts may share this home folder.
-  (umask 077 && mkdir -p ~/.ray && new=$(mktemp ~/.ray/.token.XXXXXX) &&
+  (umask 077 && set -C && { [[ -d ~/.ray ]] || mkdir -p ~/.ray; } &&
     printf %s "$token" >"$new" && exec mv -f "$new" ~/.ray/auth_token)
 }
 
@@ -120,13 +123,14 @@ step_finish() {
 }
 
 step_abandon() {
-  rm -f "$0" "$folder"/output.*
+  rm -f "$script" "$folder"/output.*
   report_facts
 }
 
 # run_step [--last=STEP] STEP [NUMBER], or "setup start" for both. The last step also finishes.
 run_step() {
   local last=''
+  script=${BASH_SOURCE[0]}
   [[ $1 == --last=* ]] && last=${1#*=} && shift
   cd || exit
   take_host

@@ -26,9 +26,9 @@ class Gate:
 
         def guard() -> None:
             with lock:
-                self.verdict.set_result(job.wait_for_head())
-                if self.is_open:
+                if is_up := job.wait_for_head():
                     self.go_ahead.write_text("up")
+                self.verdict.set_result(is_up)
 
         threading.Thread(target=guard, daemon=True).start()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,13 +25,12 @@ from rayherd.api import (
 )
 from rayherd.plugins.ansible import fingerprints
 from rayherd.plugins.ansible.copying import bound_from
-from rayherd.plugins.ansible.probe import Prober, findings
+from rayherd.plugins.ansible.probe import LOGIN_PACE_S, Prober, findings
 from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
 from rayherd.plugins.ansible.shell import container_engine, prelude
 
 #: More would not have begun when the job comes, which then logs in by itself.
 _EARLY_LOGINS = 16
-_KEY_EXCHANGE_S = 0.1
 _KILL_RAY = """
 kill_ray() {
   [[ $1 ]] && find_marked "RAYHERD_NODE=$mark" && signal_members KILL "$marked"
@@ -78,10 +76,9 @@ class AnsibleInstaller(Installer):
 
     def expect(self, hosts: Sequence[Host]) -> None:
         # At the pace of the CPU, so that they do not slow the head's, which everything waits for.
-        pace = _KEY_EXCHANGE_S / len(os.sched_getaffinity(0))
         for turn, host in enumerate(hosts[: min(self._in_flight, _EARLY_LOGINS)]):
             # The head goes first, as a jump host may turn away part of a crowd.
-            opening = threading.Timer(0.05 + turn * pace, self._prober.ssh.connect, [host])
+            opening = threading.Timer(0.05 + turn * LOGIN_PACE_S, self._prober.ssh.connect, [host])
             opening.daemon = True
             opening.start()
 

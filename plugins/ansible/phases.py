@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
-from rayherd.api import ClusterSpec, Step
+from rayherd.api import ClusterSpec, Hook, Step
 from rayherd.plugins.ansible.copying import is_small
 from rayherd.plugins.ansible.playbook_files import edits
 from rayherd.plugins.ansible.scripts import Work
@@ -13,14 +14,35 @@ from rayherd.plugins.ansible.scripts import Work
 _FILE_OF_STEP = {Step.SETUP: "setup.yml", Step.START: "ray_start.yml", Step.STOP: "ray_stop.yml"}
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What one run's playbook consists of."""
+
+    #: The sections of `site.yml.j2` to render.
+    phases: frozenset[str]
+    #: The operator's tasks for any of its hosts.
+    hooks: tuple[Hook, ...]
+    #: Whether the setup task copies the mounts.
+    copies_first: bool
+    head_is_up: bool
+
+
 class Phases:
     def __init__(self, spec: ClusterSpec) -> None:
         self._spec = spec
         self._is_edited = cache(lambda *names: bool(edits(spec, *names)))
 
-    def needed(self, wave: Sequence[Work]) -> set[str]:
-        """The sections of `site.yml.j2` to render."""
-        return self._apart(wave) - ({"mounts"} if self.copies_with_setup(wave) else set())
+    def outline(self, wave: Sequence[Work], head_is_up: bool) -> Outline:
+        phases = self._apart(wave)
+        if copies_first := self._copies_with_setup(wave, phases):
+            phases.remove("mounts")
+        at_once = [self.starts_with_setup(work) for work in wave]
+        if head_is_up and all(at_once):
+            phases.discard("start")
+        elif any(at_once):
+            phases.add("shortcut")
+        hooks = dict.fromkeys(hook for work in wave for hook in work.node_type.hooks)
+        return Outline(frozenset(phases), tuple(hooks), copies_first, head_is_up)
 
     def last_step(self, work: Work) -> Step | None:
         """The step that can record the host as done, if nothing of the operator's may follow it."""
@@ -38,11 +60,11 @@ class Phases:
             and not self._is_edited("setup.yml")
         )
 
-    def copies_with_setup(self, wave: Sequence[Work]) -> bool:
+    def _copies_with_setup(self, wave: Sequence[Work], phases: set[str]) -> bool:
         """The same for all of the wave's mounts. A large one keeps its own line of progress."""
         return (
             all({Step.MOUNTS, Step.SETUP} <= work.steps for work in wave)
-            and not self._apart(wave) & {"initialize", "container", "synced_files"}
+            and not phases & {"initialize", "container", "synced_files"}
             and not any(
                 _has_tasks(w, "before_mounts", "after_mounts", "before_setup") for w in wave
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
@@ -18,14 +19,16 @@ from rayherd.api import (
     Outcome,
     Ssh,
     Stamp,
+    Visit,
     file_name,
 )
 from rayherd.plugins.ansible.playbook_files import host_functions
 from rayherd.plugins.ansible.shell import assign, container_engine, home_relative
-from rayherd.plugins.ansible.visit import Visit
 
 Findings = defaultdict[str, list[str]]
 
+#: A key exchange takes 0.1 s of CPU, so logins can follow one another at this pace.
+LOGIN_PACE_S = 0.1 / len(os.sched_getaffinity(0))
 # The host answered and said no, so another route would change nothing.
 _REJECTED = re.compile(r"Permission denied|Host key verification|authentication failures")
 # Ray keeps 30% of the free memory for its object store.

@@ -19,6 +19,7 @@ from rayherd.api import (
     Job,
     NodeType,
     Step,
+    Visit,
     file_name,
     routable_address,
 )
@@ -28,7 +29,6 @@ from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.playbook_files import host_functions
 from rayherd.plugins.ansible.probe import Look, Prober, findings
 from rayherd.plugins.ansible.shell import assign, home_relative, in_shell, prelude, with_head_flags
-from rayherd.plugins.ansible.visit import Visit
 
 _STAMPED = {
     Step.MOUNTS: ("mounts",),
@@ -65,6 +65,11 @@ class Scripts:
         self._gate = gate
         self._name = f"run.{os.urandom(4).hex()}"
 
+    @property
+    def secrets(self) -> list[str]:
+        """What the scripts hold that no log may."""
+        return [*self._secrets.values(), self._job.token]
+
     def path(self, work: Work) -> str:
         """Where the host keeps its script, as a shell word."""
         return f"~/{self._prober.folder(work.assignment.instance)}/{self._name}"
@@ -77,7 +82,7 @@ class Scripts:
         path = self.path(work)
         text = shlex.quote(self._for_host(work))
         keep = f"umask 077 && mkdir -p {path.rpartition('/')[0]} && printf %s {text} >{path}"
-        done = visit.finish(f"{keep} && exec bash {path} begin", _SEND_S)
+        done = visit.finish(f"{keep} && . {path} begin", _SEND_S)
         found = findings(done.stdout)
         if found["begun"]:
             return ""
@@ -124,6 +129,7 @@ class Scripts:
     def _for_host(self, work: Work) -> str:
         spec, assignment, node_type = self._spec, work.assignment, work.node_type
         is_head, address = assignment.instance.is_head, self.head_address(work)
+        seen = work.look.outcome.facts
         common = {**self._secrets, "RAY_HEAD_IP": address}
         on_host = prelude(Environment(variables=spec.environment.variables), common)
         for_setup = prelude(spec.environment, common, must_activate=False)
@@ -149,6 +155,7 @@ class Scripts:
                 min(spec.timeouts.command, spec.timeouts.stop / 2 / max(1, len(stop)))
             ),
             "host_mark": self._host_mark(work),
+            "known_cpus": int(seen.resources.get("CPU", 0)) if seen else "",
             "restarts": Step.START in work.steps,
             "take_over": assignment.take_over,
             "final": assignment.final,

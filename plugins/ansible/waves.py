@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 from rayherd.api import (
     Assignment,
@@ -20,18 +19,16 @@ from rayherd.api import (
     Outcome,
     SecretUnavailable,
     Step,
+    Visit,
 )
 from rayherd.plugins.ansible.gate import Gate
 from rayherd.plugins.ansible.play import Play
-from rayherd.plugins.ansible.probe import Look, Prober
+from rayherd.plugins.ansible.probe import LOGIN_PACE_S, Look, Prober
 from rayherd.plugins.ansible.scripts import Scripts, Work
 from rayherd.plugins.ansible.secrets import read_secrets
-from rayherd.plugins.ansible.visit import Visit
 
 #: A run of Ansible costs about a second, so hosts that answer this close together share one.
 _QUIET_S = 0.4
-#: Logins share the controller's CPU and so end together. Each one under way adds this much.
-_LOGIN_S = 0.2 / len(os.sched_getaffinity(0))
 _RETRY_S = 1.0
 _ALWAYS = frozenset({Step.START, Step.STOP})
 
@@ -72,12 +69,11 @@ class Waves:
             # Ansible starts with the first host to arrive. A lone host leaves CPU for it sooner.
             if len(assignments) > 1 and not (early := self._arrivals_within(_QUIET_S)):
                 continue
-            wave: Future[Sequence[Work]] = Future()
-            play = Play(self._spec, self._prober, job, scripts, [*secrets.values(), job.token])
-            arguments = (wave, job.directory / f"wave-{len(plays)}", gate, self._finish)
-            plays.append(threading.Thread(target=play.run, args=arguments))
+            folder = job.directory / f"wave-{len(plays)}"
+            play = Play(self._spec, self._prober, job, scripts, gate, folder)
+            plays.append(threading.Thread(target=play.run, args=[self._finish]))
             plays[-1].start()
-            wave.set_result(self._gather(early))
+            play.wave.set_result(self._gather(early))
         for thread in plays:
             thread.join()
         with ThreadPoolExecutor(self._limit) as threads:
@@ -87,7 +83,8 @@ class Waves:
         """Add to the wave until it is full, or no host has come for a while."""
         last_arrival = time.monotonic()
         while self._expected and len(wave) < self._limit and not self._job.cancelled:
-            patience = _QUIET_S + _LOGIN_S * len(self._logging_in)
+            # Logins share the CPU, with each other and with Ansible, and so end together.
+            patience = _QUIET_S + 2 * LOGIN_PACE_S * len(self._logging_in)
             if arrived := self._arrivals_within(0.05):
                 wave, last_arrival = wave + arrived, time.monotonic()
             elif wave and time.monotonic() - last_arrival > patience:
@@ -171,5 +168,5 @@ class Waves:
         self._job.report(outcome)
         if self._crowded and not work.assignment.instance.is_head:
             # Each open connection is a process, so their number is held to the limit too.
-            self._prober.ssh.control(work.host, "stop")
+            self._prober.ssh.disconnect(work.host)
         self._slots.release()

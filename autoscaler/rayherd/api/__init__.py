@@ -1,5 +1,6 @@
 """The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
 
+from rayherd.api._capture import SSH_FAILED
 from rayherd.api.ansible import (
     STOCK_PLAYBOOKS,
     AnsibleConfig,
@@ -24,7 +25,7 @@ from rayherd.api.inventories import readable_inventories
 from rayherd.api.plugin import Context, setting
 from rayherd.api.provider import Provider
 from rayherd.api.runner import run_playbook
-from rayherd.api.ssh import SSH_FAILED, Ssh
+from rayherd.api.ssh import Ssh, Visit
 from rayherd.model.events import Event, Problem, Severity
 from rayherd.model.install import (
     Assignment,
@@ -81,6 +82,7 @@ __all__ = [
     "Step",
     "Throttled",
     "Unavailable",
+    "Visit",
     "check_yaml_limits",
     "connection_vars",
     "did_you_mean",

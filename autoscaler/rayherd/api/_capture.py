@@ -1,4 +1,4 @@
-"""One SSH session for two scripts, of which the second depends on what the first one prints."""
+"""Feeding a process and collecting what it says. Any trouble looks like a failure of ssh."""
 
 from __future__ import annotations
 
@@ -7,70 +7,82 @@ import os
 import select
 import subprocess
 import time
+from collections.abc import Callable
 
-from rayherd.api import SSH_FAILED, Host, Ssh
+#: ssh's own exit code, as against the remote command's.
+SSH_FAILED = 255
 
-_PAUSE = "rayherd:listening"
-_FIRST_S = 20
+Result = subprocess.CompletedProcess[str]
+_Said = tuple[int, bytes, bytes]
 
 
-class Visit:
-    """A second session would cost both ends a process and two more round trips."""
+def encode(text: str) -> bytes:
+    """Bytes, so that neither the locale nor newline translation can change the text."""
+    return text.encode(errors="surrogateescape")
 
-    def __init__(self, ssh: Ssh) -> None:
-        self._ssh = ssh
-        self._session: subprocess.Popen[bytes] | None = None
 
-    def begin(self, host: Host, script: str) -> subprocess.CompletedProcess[str]:
-        """Like `Ssh.run`. If the script succeeds, the session stays open for `finish`."""
-        self.close()
-        self._ssh.await_connect(host)
-        sent = script.encode(errors="surrogateescape")
-        first, second = (f'eval "$(exec {c})" </dev/null' for c in (f"head -c {len(sent)}", "cat"))
-        command = self._ssh.command(host, f"exec bash -c '{first} && echo {_PAUSE} && {second}'")
-        pipe = subprocess.PIPE
-        try:
-            session = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
-        except FileNotFoundError:
-            return _failed(f"{command[0]} is not installed on the controller")
-        self._session, limit = session, self._ssh.connect_timeout + _FIRST_S
-        try:
-            out, errors = _converse(session, sent, limit)
-            code = 0 if _PAUSE.encode() in out else session.wait(limit)
-        except subprocess.TimeoutExpired:
-            return _failed(f"no answer within {limit:g} s")
-        return _result(code, out, errors)
+def capture(command: list[str], stdin: str, timeout: float) -> Result:
+    with contextlib.closing(Dialogue(command)) as dialogue:
+        return dialogue.to_the_end(stdin, timeout)
 
-    def finish(self, script: str, timeout: float) -> subprocess.CompletedProcess[str]:
-        assert self._session
-        try:
-            said = self._session.communicate(script.encode(errors="surrogateescape"), timeout)
-        except subprocess.TimeoutExpired:
-            return _failed(f"no answer within {timeout:g} s")
-        return _result(self._session.returncode, *said)
+
+class Dialogue:
+    """A process that starts when it is first spoken to."""
+
+    def __init__(self, command: list[str]) -> None:
+        self._command = command
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def until(self, marker: str, stdin: str, timeout: float) -> Result:
+        """If the process prints `marker`, that counts as success and it is left running."""
+        return self._turn(lambda p: _converse(p, encode(stdin), encode(marker), timeout), timeout)
+
+    def to_the_end(self, stdin: str, timeout: float) -> Result:
+        def talk(process: subprocess.Popen[bytes]) -> _Said:
+            out, errors = process.communicate(encode(stdin), timeout)
+            return process.returncode, out, errors
+
+        return self._turn(talk, timeout)
 
     def close(self) -> None:
-        if self._session:
-            with self._session:
-                self._session.kill()
-        self._session = None
+        if self._process:
+            with self._process:
+                self._process.kill()
+
+    def _turn(self, talk: Callable[[subprocess.Popen[bytes]], _Said], timeout: float) -> Result:
+        pipe = subprocess.PIPE
+        try:
+            self._process = self._process or subprocess.Popen(
+                self._command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe
+            )
+            code, *said = talk(self._process)
+            return Result(self._command, code, *(text.decode(errors="replace") for text in said))
+        except subprocess.TimeoutExpired:
+            cause = f"no answer within {timeout:g} s"
+        except FileNotFoundError:
+            cause = f"{self._command[0]} is not installed on the controller"
+        return Result(self._command, SSH_FAILED, "", cause)
 
 
-def _converse(session: subprocess.Popen[bytes], sent: bytes, limit: float) -> list[bytes]:
-    """Send, and read both outputs up to the pause or their end. `communicate` cannot pause."""
-    assert session.stdin
-    assert session.stdout
-    assert session.stderr
-    give_up, out = time.monotonic() + limit, session.stdout.fileno()
-    said = {out: b"", session.stderr.fileno(): b""}
+def _converse(process: subprocess.Popen[bytes], sent: bytes, marker: bytes, limit: float) -> _Said:
+    """Send, and read both outputs up to the marker or their end. `communicate` cannot pause."""
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    give_up, out, errors = (
+        time.monotonic() + limit,
+        process.stdout.fileno(),
+        process.stderr.fileno(),
+    )
+    said = {out: b"", errors: b""}
     poller, still_open = select.poll(), set(said)
     for descriptor in said:
         poller.register(descriptor, select.POLLIN)
-    poller.register(session.stdin, select.POLLOUT)
-    while still_open and _PAUSE.encode() not in said[out]:
+    poller.register(process.stdin, select.POLLOUT)
+    while still_open and marker not in said[out]:
         left = give_up - time.monotonic()
         if left <= 0:
-            raise subprocess.TimeoutExpired(session.args, limit)
+            raise subprocess.TimeoutExpired(process.args, limit)
         for descriptor, _ in poller.poll(left * 1000):
             if descriptor in said:
                 more = os.read(descriptor, 2**16)
@@ -82,12 +94,4 @@ def _converse(session: subprocess.Popen[bytes], sent: bytes, limit: float) -> li
             if not more:
                 poller.unregister(descriptor)
                 still_open.discard(descriptor)
-    return list(said.values())
-
-
-def _result(code: int, *said: bytes) -> subprocess.CompletedProcess[str]:
-    return subprocess.CompletedProcess("ssh", code, *(s.decode(errors="replace") for s in said))
-
-
-def _failed(cause: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.CompletedProcess("ssh", SSH_FAILED, "", cause)
+    return 0 if marker in said[out] else process.wait(limit), said[out], said[errors]

@@ -138,7 +138,10 @@ def _hand_over(inventory: Path, hosts: _Hosts, has_ended: Callable[[], bool]) ->
 
 
 def _outrank_host_vars(directory: Path, hosts: _Hosts) -> None:
-    """Our ssh arguments already hold the operator's, and ssh refuses some of them twice."""
+    """Our ssh arguments already hold the operator's, and ssh refuses some of them twice.
+
+    Only a host_vars file outranks the operator's host_vars files.
+    """
     host_vars = make_private_dir(directory / "host_vars")
     for name, variables in hosts.items():
         ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}

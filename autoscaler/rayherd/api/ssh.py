@@ -6,19 +6,27 @@ import contextlib
 import hashlib
 import os
 import shlex
+import socket
 import stat
-import subprocess
+import struct
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from rayherd.api._capture import Dialogue, Result, capture, encode
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
 
-#: ssh's own exit code, as against the remote command's.
-SSH_FAILED = 255
 # A login that takes longer is probably one to a dead host.
-_LOGIN_S = 2.5
+_SLOWEST_LOGIN_S = 2.5
+_SCRIPT_S = 20
+_PAUSE = "rayherd:listening"
+# A script is read whole first, so that no command can eat the rest. Only with -N does bash read a
+# pipe in blocks.
+_READ_AND_RUN = 'LC_ALL=C read -r -N {} rayherd_script; eval "$rayherd_script" </dev/null'
+_ALL = 2**30
+# OpenSSH's PROTOCOL.mux: a hello for version 4, then "stop listening". Each begins with its length.
+_STOP_LISTENING = struct.pack(">6I", 8, 1, 4, 8, 0x10000009, 0)
 
 
 class Ssh:
@@ -75,55 +83,80 @@ class Ssh:
             return ["sh", "-c", f"cd && {remote}"]
         return ["ssh", *extra, *self.options(host), "--", host.address, remote]
 
-    def run(self, host: Host, script: str, timeout: float = 20) -> subprocess.CompletedProcess[str]:
+    def run(self, host: Host, script: str, timeout: float = _SCRIPT_S) -> Result:
         """Feed `script` to bash on the host. Running out of time looks like a failure of ssh."""
-        # It is read whole first: no command can then eat the rest, and bash reads a script from
-        # a pipe one byte at a time.
-        remote = """exec bash -c 'eval "$(exec cat)" </dev/null'"""
-        return _capture(self.command(host, remote), script, self.connect_timeout + timeout)
+        command = self.command(host, f"exec bash -c '{_READ_AND_RUN.format(_ALL)}'")
+        return capture(command, script, self.connect_timeout + timeout)
 
     def connect(self, host: Host) -> None:
         """Open the shared connection ahead of its use. Whoever uses it learns of any trouble."""
         if not host.local and not self.socket(host).exists():
             (under_way := self.socket(host, "login")).touch()
             try:
-                _capture(self.command(host, "true"), "", self.connect_timeout + 5)
+                capture(self.command(host, "true"), "", self.connect_timeout + 5)
             finally:
                 under_way.unlink(missing_ok=True)
 
-    def await_connect(self, host: Host) -> None:
-        """Give another process's `connect` a moment to succeed, which saves a second login."""
-        with contextlib.suppress(FileNotFoundError):
-            while not self.socket(host).exists():
-                if abs(time.time() - self.socket(host, "login").stat().st_mtime) > _LOGIN_S:
-                    return
-                time.sleep(0.03)
+    def disconnect(self, host: Host) -> None:
+        """Close the shared connection once its sessions have ended."""
+        # As `ssh -O stop` does, less the 8 ms that a process costs for each host of a fleet.
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as master:
+            master.settimeout(5)
+            master.connect(str(self.socket(host)))
+            master.sendall(_STOP_LISTENING)
+            with master.makefile("rb") as replies:
+                for _ in ("hello", "done"):
+                    replies.read(int.from_bytes(replies.read(4)))
 
     def control(self, host: Host, *request: str) -> bool:
         """Send an `ssh -O` request to the shared connection; false if it has none or says no."""
         if host.local or not self.socket(host).exists():
             return False
         command = ["ssh", "-F", "none", "-S", str(self.socket(host)), "-O", *request, "host"]
-        return _capture(command, "", 5).returncode == 0
+        return capture(command, "", 5).returncode == 0
 
     def settings(self, host: Host) -> dict[str, str]:
         """What ssh would use for the host, with the user's SSH config applied."""
-        output = _capture(["ssh", "-G", *self.options(host), "--", host.address], "", 5).stdout
+        output = capture(["ssh", "-G", *self.options(host), "--", host.address], "", 5).stdout
         return dict(line.split(" ", 1) for line in output.splitlines() if " " in line)
 
 
-def _capture(command: list[str], stdin: str, timeout: float) -> subprocess.CompletedProcess[str]:
-    try:
-        # Bytes, so that neither the locale nor newline translation can change the text.
-        sent = stdin.encode(errors="surrogateescape")
-        done = subprocess.run(command, input=sent, capture_output=True, timeout=timeout)
-        said = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
-        return subprocess.CompletedProcess(command, done.returncode, *said)
-    except subprocess.TimeoutExpired:
-        cause = f"no answer within {timeout:g} s"
-    except FileNotFoundError:
-        cause = f"{command[0]} is not installed on the controller"
-    return subprocess.CompletedProcess(command, SSH_FAILED, "", cause)
+class Visit:
+    """One session for two scripts, of which the second depends on what the first one prints.
+
+    A second session would cost both ends a process, and two more round trips.
+    """
+
+    def __init__(self, ssh: Ssh) -> None:
+        self._ssh = ssh
+        self._session: Dialogue | None = None
+
+    def begin(self, host: Host, script: str) -> Result:
+        """Like `Ssh.run`. If the script succeeds, the session stays open for `finish`."""
+        self.close()
+        self._await_connect(host)
+        first, second = _READ_AND_RUN.format(len(encode(script))), _READ_AND_RUN.format(_ALL)
+        remote = f"exec bash -c '{first} || exit; echo {_PAUSE}; {second}'"
+        self._session = Dialogue(self._ssh.command(host, remote))
+        return self._session.until(_PAUSE, script, self._ssh.connect_timeout + _SCRIPT_S)
+
+    def finish(self, script: str, timeout: float = _SCRIPT_S) -> Result:
+        assert self._session, "finish follows a begin that succeeded"
+        return self._session.to_the_end(script, timeout)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+        self._session = None
+
+    def _await_connect(self, host: Host) -> None:
+        """Give another process's `Ssh.connect` a moment to succeed, which saves a second login."""
+        ready, under_way = self._ssh.socket(host), self._ssh.socket(host, "login")
+        with contextlib.suppress(FileNotFoundError):
+            while not ready.exists():
+                if abs(time.time() - under_way.stat().st_mtime) > _SLOWEST_LOGIN_S:
+                    return
+                time.sleep(0.03)
 
 
 def _socket_dir() -> Path:

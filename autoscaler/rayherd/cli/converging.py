@@ -136,7 +136,7 @@ def _hang_up(cluster: Cluster, result: Pass) -> None:
     ssh = Ssh(result.spec)
     for instance in result.seen.pool.values():
         assert instance.host
-        ssh.control(instance.host, "stop")
+        ssh.disconnect(instance.host)
 
 
 def _conclude(result: Pass, policy: Policy, began: float) -> None:

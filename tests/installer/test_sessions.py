@@ -1,0 +1,69 @@
+"""The plugin API's SSH sessions, against a real sshd."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.rack.lab import eventually
+from tests.rack.rack import USER
+
+PRELUDE = """
+import shlex, sys, types
+from rayherd.api import Host, Ssh, Visit
+spec = types.SimpleNamespace(name="s", path=sys.argv[1], timeouts=types.SimpleNamespace(connect=5))
+ssh, host = Ssh(spec), Host("one", sys.argv[2], user=sys.argv[3], key_file=sys.argv[4])
+"""
+
+
+@pytest.fixture
+def python(bench):
+    def run(text):
+        rack = bench.rack
+        words = [PRELUDE + text, bench.file, rack.address(1), USER, rack.key]
+        command = rack.on_controller(sys.executable, "-c", *words)
+        done = subprocess.run(command, env=bench.environment(), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    return run
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_every_byte_of_a_long_script_arrives(bench, python, locale):
+    bench.rack.sh(1, f"sed -i '1i export LC_ALL={locale}' .bashrc")
+    sent = (bytes(range(1, 256)) + "é€ \n".encode()) * 500
+
+    said = python("""
+text = (bytes(range(1, 256)) + "é€ \\n".encode()).decode(errors="surrogateescape") * 500
+script = f"printf %s {shlex.quote(text)} | od -An -v -tx1 | tr -d ' \\n'; echo; echo $LC_ALL"
+visit = Visit(ssh)
+for done in ssh.run(host, script), visit.begin(host, script), visit.finish(script):
+    print(done.returncode, *done.stdout.split()[:2])
+""")
+
+    bench.rack.sh(1, "sed -i 1d .bashrc")
+    assert said == ["0", sent.hex(), locale] * 3
+
+
+def test_a_visit_whose_first_script_fails_ends_with_its_code(python):
+    assert python("print(Visit(ssh).begin(host, '(exit 7)').returncode)") == ["7"]
+
+
+def test_disconnect_lets_a_running_session_end_and_then_closes_the_connection(bench, python):
+    def connections():
+        return int(bench.rack.sh(1, "ss -Htn state established 'sport = :22' | wc -l", root=True))
+
+    before = connections()
+
+    said = python("""
+ssh.disconnect(host)
+visit = Visit(ssh)
+visit.begin(host, "true")
+print(ssh.control(host, "check"))
+ssh.disconnect(host)
+print(ssh.socket(host).exists(), visit.finish("echo still").stdout)
+""")
+
+    assert said == ["True", "False", "still"]
+    eventually(lambda: connections() <= before, 10)
