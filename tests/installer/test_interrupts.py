@@ -120,6 +120,21 @@ def test_hosts_may_come_while_ansible_starts_and_can_be_read_again(tmp_path):
     assert run("none", []) == set()
 
 
+@pytest.mark.parametrize("enabled", ["ini", "auto, ini, yaml", "host_list,toml,ini"])
+def test_our_inventory_is_read_whichever_plugins_the_operator_enables(tmp_path, enabled):
+    (tmp_path / "ansible.cfg").write_text(f"[inventory]\nenable_plugins = {enabled}\n")
+    (tmp_path / "hosts").write_text("[lab]\none word=theirs\n")
+    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=[tmp_path / "hosts"])
+    playbook, events = tmp_path / "site.yml", []
+    playbook.write_text("- {hosts: all, gather_facts: false, tasks: [raw: 'echo {{ word }}']}")
+
+    hosts = {"one": {"ansible_connection": "local"}}
+    said = run_playbook(spec, playbook, hosts, tmp_path / "run", events.append)
+
+    results = [e["event_data"]["res"]["stdout"] for e in events if e["event"] == "runner_on_ok"]
+    assert results == ["theirs\n"], said
+
+
 def test_runs_share_nothing_and_leave_no_environment_or_signal_handler(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVATE", "do-not-save")
     monkeypatch.setenv("PATH", "/usr/bin:/bin")

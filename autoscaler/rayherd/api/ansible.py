@@ -34,7 +34,10 @@ except SystemExit as end:
     code = int(bool(end.code)) if not isinstance(end.code, int) else end.code
     raise
 """
-_PATH_SETTING = re.compile(r".*(_paths?|_plugins|_file|_dir)|library|module_utils|inventory")
+_PATH_SETTING = re.compile(
+    r"(?!(enable_plugins|run_vars_plugins|collections_scan_sys_path|async_dir|control_path)$)"
+    r"(.*_(paths?|plugins|file|dir|cfg)|library|module_utils|inventory|home|directory)"
+)
 
 
 class AnsibleConfig:
@@ -90,7 +93,9 @@ class AnsibleConfig:
         """Keep relative paths meaning the same once the settings are written elsewhere."""
         for section in self._parser.sections():
             for option, value in self._parser.items(section):
-                if value and _PATH_SETTING.fullmatch(option) and option != "control_path":
+                # A fact cache is a folder or a server's address.
+                is_folder = option == "fact_caching_connection" and ":" not in value
+                if value and (is_folder or _PATH_SETTING.fullmatch(option)):
                     separator = "," if option == "inventory" else os.pathsep
                     parts = (part.strip() for part in value.split(separator))
                     anchored = (p if p[:1] in "~${'\"" else str(folder / p) for p in parts)

@@ -62,7 +62,8 @@ def run_playbook(
     import ansible_runner  # Slow, and needed only in jobs.
 
     make_private_dir(directory)
-    environment = AnsibleConfig(spec.path.parent).environment(directory)
+    settings = AnsibleConfig(spec.path.parent)
+    environment = settings.environment(directory) | _inventory_plugins(spec, settings)
     config = ansible_runner.RunnerConfig(
         str(directory),
         playbook=str(playbook),
@@ -116,6 +117,15 @@ def run_playbook(
         finally:
             finished.set()
     return "\n".join(said)
+
+
+def _inventory_plugins(spec: ClusterSpec, settings: AnsibleConfig) -> dict[str, str]:
+    """Ours needs `yaml`, whatever the operator has enabled. Each other one takes time to load."""
+    variable = "ANSIBLE_INVENTORY_ENABLED"
+    if not spec.inventories:
+        return {variable: "yaml"}
+    theirs = settings.get("inventory", "enable_plugins", variable)
+    return {variable: f"yaml,{theirs}"} if theirs else {}
 
 
 def _hand_over(inventory: Path, hosts: _Hosts, has_ended: Callable[[], bool]) -> None:
