@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -64,6 +65,8 @@ class Waves:
         threading.Thread(target=self._admit, args=(assignments,), daemon=True).start()
         plays: list[threading.Thread] = []
         self._expected = len(assignments)
+        # Even waves leave slots for the next one's logins, and no small one to end with.
+        size = math.ceil(len(assignments) / max(1, math.ceil(len(assignments) / self._limit)))
         while self._expected and not job.cancelled:
             early: list[Work] = []
             # Ansible starts with the first host to arrive. A lone host leaves CPU for it sooner.
@@ -73,16 +76,16 @@ class Waves:
             play = Play(self._spec, self._prober, job, scripts, gate, folder)
             plays.append(threading.Thread(target=play.run, args=[self._finish]))
             plays[-1].start()
-            play.wave.set_result(self._gather(early))
+            play.wave.set_result(self._gather(early, size))
         for thread in plays:
             thread.join()
         with ThreadPoolExecutor(self._limit) as threads:
             threads.map(scripts.take_back, list(self._unfinished.values()))
 
-    def _gather(self, wave: list[Work]) -> list[Work]:
+    def _gather(self, wave: list[Work], size: int) -> list[Work]:
         """Add to the wave until it is full, or no host has come for a while."""
         last_arrival = time.monotonic()
-        while self._expected and len(wave) < self._limit and not self._job.cancelled:
+        while self._expected and len(wave) < size and not self._job.cancelled:
             # Logins share the CPU, with each other and with Ansible, and so end together.
             patience = _QUIET_S + 2 * LOGIN_PACE_S * len(self._logging_in)
             if arrived := self._arrivals_within(0.05):

@@ -27,6 +27,7 @@ class RunningJob:
     def __init__(self, order: Order, action: Install, folder: Path) -> None:
         self._folder, self._places, self._head_job = folder, order.places, action.head_job
         self._stop = threading.Event()
+        self._untold = {assignment.instance.id for assignment in action.assignments}
         self.directory = folder / "work"
         self.head, self.head_address, self.token = action.head, action.head_address, order.token
 
@@ -55,6 +56,9 @@ class RunningJob:
         # What fails because it was cancelled is interrupted, and not the host's fault.
         if not (self.cancelled and outcome.failure):
             jobs.append(self._folder, Record(outcome=outcome))
+            self._untold.discard(outcome.instance_id)
+            if not self._untold:
+                (self._folder / jobs.ALL_TOLD).touch()
 
 
 def _work(order: Order, folder: Path) -> Record:

@@ -28,6 +28,8 @@ from rayherd.model.machines import Instance
 from rayherd.model.passes import JobAction, JobReport
 from rayherd.model.spec import ClusterSpec
 
+#: A file in a job's folder, made once each of its hosts has an outcome.
+ALL_TOLD = "all-told"
 #: After this long, a job that ignores SIGTERM gets SIGKILL.
 _CANCEL_GRACE_S = 15.0
 #: How long a finished job's results stay for the jobs that wait for them.
@@ -171,8 +173,11 @@ class Jobs:
                 if not others_run or time.time() - folder.stat().st_mtime > _LINGER_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
-    def any_running(self) -> bool:
-        return any(map(_is_running, self._root.glob("*")))
+    def any_at_work(self) -> bool:
+        return any(_is_running(j) and not (j / ALL_TOLD).exists() for j in self._root.glob("*"))
+
+    def any_tidying_up(self) -> bool:
+        return any(_is_running(told.parent) for told in self._root.glob(f"*/{ALL_TOLD}"))
 
     def activity(self) -> object:
         """A value that changes whenever a job has a result, and that is cheap to get."""

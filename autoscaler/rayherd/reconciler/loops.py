@@ -20,6 +20,8 @@ _DRAIN_LINGER_S = 1.5
 _MOST_PASSES = 30
 _POLL_S = 0.03
 _LONGEST_REST_S = 1.0
+#: A command waits this long for jobs that have told all, so that nothing of it is left running.
+_TIDYING_S = 2.0
 
 
 class Declined(Exception):
@@ -58,15 +60,14 @@ def converge(
                 continue
             yield result
             if not (result.plan.busy or result.rival) or not (result.applied or result.rival):
+                _sleep_while(cluster.jobs.any_tidying_up, _TIDYING_S)
                 return
             waiting = {node.phase for node in result.plan.ledger.nodes.values() if not node.job}
             on_ray = waiting & {Phase.JOINING, Phase.DRAINING} and not result.rival
             if not result.plan.actions:
                 # In a large fleet there is always news, and the jobs need the CPU more than we do.
                 rest = min((time.process_time() - cpu) / DUTY, _LONGEST_REST_S)
-                rest_until = time.monotonic() + rest
-                while time.monotonic() < rest_until and cluster.jobs.any_running():
-                    time.sleep(_POLL_S)
+                _sleep_while(cluster.jobs.any_at_work, rest)
             await_news(cluster, activity, 0.1 if on_ray else 0.5)
 
 
@@ -82,8 +83,12 @@ def _superseded(plan: Plan, policy: Policy) -> Notice | None:
 
 def await_news(cluster: Cluster, activity: object, seconds: float) -> None:
     """Sleep for that long, or until some job has reported since `activity` was taken."""
+    _sleep_while(lambda: cluster.jobs.activity() == activity, seconds)
+
+
+def _sleep_while(condition: Callable[[], bool], seconds: float) -> None:
     give_up = time.monotonic() + seconds
-    while cluster.jobs.activity() == activity and (left := give_up - time.monotonic()) > 0:
+    while condition() and (left := give_up - time.monotonic()) > 0:
         time.sleep(min(left, _POLL_S))
 
 
