@@ -2,5 +2,6 @@
 - name: Remove the script
   ansible.builtin.raw: "{{ rayherd_run }} abandon"
   changed_when: true
+  no_log: false
   vars:
     ansible_become: false

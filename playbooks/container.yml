@@ -2,6 +2,7 @@
 - name: Start the container
   ansible.builtin.raw: "{{ rayherd_run }} container"
   changed_when: true
+  no_log: false
   vars:
     ansible_become: false
   when: rayherd_has_container

@@ -2,5 +2,6 @@
 - name: Record what was done
   ansible.builtin.raw: "{{ rayherd_run }} finish"
   changed_when: true
+  no_log: false
   vars:
     ansible_become: false

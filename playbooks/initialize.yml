@@ -2,6 +2,7 @@
 - name: Run the initialization commands
   ansible.builtin.raw: "{{ rayherd_run }} initialize {{ item }}"
   changed_when: true
+  no_log: false
   loop: "{{ range(1, rayherd_initialization_count + 1) | list }}"
   loop_control:
     break_when: rayherd_initialized is failed
@@ -14,3 +15,4 @@
   ansible.builtin.raw: "{{ rayherd_local }} reconnect"
   delegate_to: rayherd_controller
   changed_when: false
+  no_log: false

@@ -2,5 +2,6 @@
 - name: Start Ray
   ansible.builtin.raw: "{{ rayherd_run }} start"
   changed_when: true
+  no_log: false
   vars:
     ansible_become: false

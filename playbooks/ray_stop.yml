@@ -2,5 +2,6 @@
 - name: Stop Ray
   ansible.builtin.raw: "{{ rayherd_run }} stop"
   changed_when: true
+  no_log: false
   vars:
     ansible_become: false

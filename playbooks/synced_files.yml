@@ -3,3 +3,4 @@
   ansible.builtin.raw: "{{ rayherd_local }} synced_files"
   delegate_to: rayherd_controller
   changed_when: true
+  no_log: false

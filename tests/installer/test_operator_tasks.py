@@ -60,6 +60,60 @@ def test_tasks_run_around_each_phase_on_the_node_types_that_name_them(bench):
     assert notes(bench, 2) == [*first, "own", *then]
 
 
+def test_an_ansible_cfg_that_was_written_for_other_playbooks_does_no_harm(bench):
+    bench.write(
+        "ansible.cfg",
+        """
+        [defaults]
+        ask_pass = true
+        ask_vault_pass = true
+        no_log = true
+        stdout_callback = minimal
+        strategy = mitogen_linear
+        yaml_valid_extensions = .yml
+        [inventory]
+        enable_plugins = ini
+        [privilege_escalation]
+        become_ask_pass = true
+        [tags]
+        run = deploy
+        """,
+    )
+    bench.write("hosts", "[gpus]\nnode1 word=hooked\n")
+    bench.write("hook.yml", note("{{ word }}"))
+    bench.write("data/one", "1")
+    bench.edit(
+        provider={"type": "local", "head_ip": "node0", "inventory": "hosts"},
+        available_node_types={"gpu": {"group": "gpus"}},
+        file_mounts={"~/data": "data"},
+        initialization_commands=["true"],
+        setup_commands=["echo said"],
+        tasks={"after_setup": ["hook.yml"]},
+    )
+
+    bench.apply(1)
+
+    assert len(bench.running(1)) == 1
+    assert notes(bench, 1) == ["hooked"]
+    assert "said" in (bench.state / "logs" / "node1.log").read_text()
+
+
+def test_tasks_see_an_inventory_with_a_bom_and_its_ssh_arguments_are_given_once(bench):
+    bench.write("hosts", "\ufeff[gpus]\r\nnode1 word=seen\r\n")
+    # ssh refuses a second -J.
+    bench.write("host_vars/node1.yml", "ansible_ssh_common_args: -J none\n")
+    bench.write("hook.yml", note("{{ word }}"))
+    bench.edit(
+        provider={"type": "local", "head_ip": "node0", "inventory": "hosts"},
+        available_node_types={"gpu": {"group": "gpus"}},
+        tasks={"after_setup": ["hook.yml"]},
+    )
+
+    bench.apply(1)
+
+    assert notes(bench, 1) == ["seen"]
+
+
 def test_a_role_has_modules_handlers_become_vault_and_the_inventorys_variables(bench):
     bench.rack.host_etc(1).joinpath("sudo").write_text(
         '#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\nBECAME=root exec "$@"\n'

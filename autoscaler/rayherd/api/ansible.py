@@ -75,6 +75,10 @@ class AnsibleConfig:
         return {
             **os.environ,
             "ANSIBLE_CONFIG": str(directory / "ansible.cfg"),
+            # Nobody would see a prompt.
+            "ANSIBLE_ASK_PASS": "0",
+            "ANSIBLE_ASK_VAULT_PASS": "0",
+            "ANSIBLE_BECOME_ASK_PASS": "0",
             "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1",
             "ANSIBLE_INVENTORY_UNPARSED_FAILED": "1",
             "ANSIBLE_LOCAL_TEMP": str(directory / "tmp"),
@@ -87,7 +91,7 @@ class AnsibleConfig:
     @staticmethod
     def command(tool: str) -> list[str]:
         """Our own copy of a tool such as "playbook" or "inventory", whatever PATH holds."""
-        return [sys.executable, "-P", "-c", _START_ANSIBLE, tool]
+        return [sys.executable, "-P", "-Wignore", "-c", _START_ANSIBLE, tool]
 
     def _anchor_paths(self, folder: Path) -> None:
         """Keep relative paths meaning the same once the settings are written elsewhere."""

@@ -76,10 +76,11 @@ def run_playbook(
     config.prepare()
     config.cwd = str(spec.path.parent)
     # Once it has loaded, Ansible waits at this pipe for its hosts.
-    os.mkfifo(inventory := directory / "inventory.json", 0o600)
+    # It is JSON, but only a name without an extension is read whatever `yaml_valid_extensions` is.
+    os.mkfifo(inventory := directory / "inventory", 0o600)
     sources = [*readable_inventories(spec.inventories, directory), inventory]
     arguments = [f"--inventory={source}" for source in sources]
-    arguments += [f"--limit={JOB_GROUP}", f"--forks={_FORKS}", str(playbook)]
+    arguments += [f"--limit={JOB_GROUP}", "--tags=all", f"--forks={_FORKS}", str(playbook)]
 
     # The runner would save the environment in an artifact, so it goes through a pipe instead.
     # Closing that pipe, as our death does too, is what ends Ansible.
@@ -156,4 +157,4 @@ def _outrank_host_vars(directory: Path, hosts: _Hosts) -> None:
     for name, variables in hosts.items():
         ours = {key: value for key, value in variables.items() if key.startswith("ansible_")}
         cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
-        (host_vars / f"{name}.json").write_text(json.dumps(ours | cleared))
+        (host_vars / name).write_text(json.dumps(ours | cleared))
