@@ -50,6 +50,24 @@ def test_a_visit_whose_first_script_fails_ends_with_its_code(python):
     assert python("print(Visit(ssh).begin(host, '(exit 7)').returncode)") == ["7"]
 
 
+def test_an_ssh_config_that_was_written_for_logins_by_hand_does_no_harm(bench):
+    config = bench.rack.home / ".ssh" / "config"
+    config.parent.mkdir(exist_ok=True)
+    config.write_text(
+        "RequestTTY force\nRemoteCommand tmux new -A\n"
+        "LocalForward 8888 localhost:8888\nExitOnForwardFailure yes\n"
+    )
+    bench.write("data/one", "1")
+    bench.edit(file_mounts={"~/data": "data"})
+
+    try:
+        bench.apply(1, 2)
+    finally:
+        config.unlink()
+
+    assert [bench.read(index, "data/one") for index in (1, 2)] == ["1", "1"]
+
+
 def test_disconnect_lets_a_running_session_end_and_then_closes_the_connection(bench, python):
     def connections():
         return int(bench.rack.sh(1, "ss -Htn state established 'sport = :22' | wc -l", root=True))

@@ -33,6 +33,7 @@ def through_the_ssh_config(lab):
     (lab.rack.home / ".ssh/config").write_text(
         f"Host {HEAD}\nProxyJump gate\nHost gate\nHostName {JUMP}\n"
         f"Host *\nUser {USER}\nIdentityFile {lab.rack.key}\nStrictHostKeyChecking accept-new\n"
+        f"Host {HEAD}\nRequestTTY force\nRemoteCommand tmux new -A\n"
     )
     lab.edit(auth=None)
 

@@ -63,6 +63,10 @@ class Ssh:
             "ServerAliveInterval=5",
             "ServerAliveCountMax=4",
             "LogLevel=ERROR",
+            # What an SSH config may hold for logins by hand.
+            "RequestTTY=no",
+            "RemoteCommand=none",
+            "ExitOnForwardFailure=no",
         ):
             options += ["-o", default]
         return options
