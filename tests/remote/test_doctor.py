@@ -72,6 +72,20 @@ def test_missing_and_mismatched_software_is_named(make_lab):
     assert "It has Ray 2.44" in findings[1, "ray_version"]["cause"]
 
 
+def test_a_login_that_prints_is_named_as_it_breaks_rsync(make_lab):
+    lab = make_lab(3)
+    lab.rack.sh(1, "sed -i '1i echo Welcome' .bashrc")
+    lab.rack.sh(2, "sed -i '1i [[ $- == *i* ]] && echo Welcome; echo Careful >&2' .bashrc")
+    assert severities(found(lab, expect=0)) == {(1, "rsync"): "warning"}
+
+    lab.write("data", "")
+    lab.edit(file_mounts={"~/data": "./data"})
+    findings = found(lab)
+
+    assert severities(findings) == {(1, "rsync"): "error"}
+    assert ".bashrc" in findings[1, "rsync"]["fix"]
+
+
 def test_the_declared_environment_is_where_ray_is_looked_for(make_lab):
     lab = make_lab(2)
     lab.edit(environment={"venv": "~/env"})

@@ -21,6 +21,7 @@ listeners() {
 # look_at_host ENGINE CONTAINER
 look_at_host() {
   local name address port _ PATH=$PATH:/usr/sbin:/sbin
+  say host_begin yes
   [[ -x $(type -P rsync) ]] && say rsync yes
   say_space home "$HOME"
   ip -o -4 address show up scope global 2>/dev/null | while read -r _ name _ address _; do

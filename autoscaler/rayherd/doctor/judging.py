@@ -80,6 +80,13 @@ def _tools(spec: ClusterSpec, node: Examination) -> Remarks:
     if not node.has_rsync:
         severity, cause = _without_rsync(spec)
         yield severity, "rsync", cause, "Install rsync on the host."
+    if node.noisy_login:
+        yield (
+            _without_rsync(spec)[0],
+            "rsync",
+            "A login prints text before its command runs, so rsync cannot copy files.",
+            "Make ~/.bashrc print only when interactive: [[ $- == *i* ]] && echo ...",
+        )
     if node.node_type.docker and spec.synced_files and node.runtime and not node.runtime.has_rsync:
         cause = "rsync is missing in the container, and cluster_synced_files needs it there."
         yield Severity.ERROR, "rsync", cause, "Add rsync to the image."

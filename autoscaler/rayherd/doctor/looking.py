@@ -53,6 +53,7 @@ class Looker:
         return replace(
             known,
             has_rsync=bool(said["rsync"]),
+            noisy_login=not done.stdout.startswith("rayherd:host_begin"),
             broken_engine=container.engine if container and said["broken_engine"] else "",
             interfaces={words[0]: words[-1] for words in reversed(interfaces)},
             default_address=_last(said, "default_address"),

@@ -67,6 +67,8 @@ class Examination:
     ssh_error: str = ""
     facts: HostFacts = field(default_factory=HostFacts)
     has_rsync: bool = True
+    #: A login prints before its command runs, which rsync takes for a broken peer.
+    noisy_login: bool = False
     #: The container engine, if one is needed and is missing or does not answer.
     broken_engine: str = ""
     #: By interface, the first IPv4 address.
