@@ -50,6 +50,29 @@ def test_a_visit_whose_first_script_fails_ends_with_its_code(python):
     assert python("print(Visit(ssh).begin(host, '(exit 7)').returncode)") == ["7"]
 
 
+def test_a_visit_shares_a_slow_login_for_as_long_as_other_logins_get_on(bench, python):
+    def logins():
+        return (bench.rack.host_etc(1) / "sshd.log").read_text().count("Accepted publickey")
+
+    before = logins()
+
+    python(f"""
+import dataclasses, threading, time
+spec.timeouts.connect = 30
+ssh = Ssh(spec)
+slow = dataclasses.replace(host, ssh_options=("-o", "KnownHostsCommand=/bin/sleep 2"))
+threading.Thread(target=ssh.connect, args=[slow]).start()
+for turn in range(1, 5):
+    other = Host("two", {bench.rack.address(2)!r}, user=host.user, key_file=host.key_file,
+                 ssh_options=("-o", f"ConnectionAttempts={{turn}}"))
+    threading.Timer(turn, ssh.connect, [other]).start()
+time.sleep(0.5)
+assert Visit(ssh).begin(slow, "true").returncode == 0
+""")
+
+    assert logins() == before + 1
+
+
 def test_an_ssh_config_that_was_written_for_logins_by_hand_does_no_harm(bench):
     config = bench.rack.home / ".ssh" / "config"
     config.parent.mkdir(exist_ok=True)

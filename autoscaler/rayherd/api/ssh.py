@@ -17,8 +17,8 @@ from rayherd.api._capture import Dialogue, Result, capture, encode
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
 
-# A login that takes longer is probably one to a dead host.
-_SLOWEST_LOGIN_S = 2.5
+# Once no login has begun or ended for this long, those left are probably to dead hosts.
+_LOGIN_LULL_S = 2.5
 _SCRIPT_S = 20
 _PAUSE = "rayherd:listening"
 # A script is read whole first, so that no command can eat the rest. Only with -N does bash read a
@@ -158,7 +158,11 @@ class Visit:
         ready, under_way = self._ssh.socket(host), self._ssh.socket(host, "login")
         with contextlib.suppress(FileNotFoundError):
             while not ready.exists():
-                if abs(time.time() - under_way.stat().st_mtime) > _SLOWEST_LOGIN_S:
+                # Logins share the CPU, so its age alone says little. Each changes the folder.
+                age, lull = (
+                    abs(time.time() - p.stat().st_mtime) for p in (under_way, ready.parent)
+                )
+                if age > self._ssh.connect_timeout or lull > _LOGIN_LULL_S:
                     return
                 time.sleep(0.03)
 
