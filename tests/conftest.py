@@ -32,7 +32,8 @@ def private_folders(monkeypatch, tmp_path_factory):
 def open_lab(size, ray="newest"):
     if reason := why_not(ray):
         pytest.skip(reason)
-    with Rack(size, ray) as rack:
+    # OpenSSH's default key exchange costs ten times the CPU. The benchmarks keep it.
+    with Rack(size, ray, KexAlgorithms="curve25519-sha256") as rack:
         yield Lab(rack)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.rack.lab import HEAD_START
+from tests.rack.rack import UID
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
@@ -93,7 +94,9 @@ def test_the_readmes_demo_command_works_and_harms_no_other_ray(make_lab, clone):
     install, _, demo = command.rpartition(" && ")
     lab = make_lab(1)
     checkout = Path(shutil.move(clone, lab.rack.folder / "checkout"))
-    run("bash", "-c", f"PATH=/usr/bin:/bin; {install}", cwd=checkout)
+    # Compiling all of it takes longer than the demo, so its user compiles what is imported.
+    run("bash", "-c", f"export PATH=/usr/bin:/bin PIP_COMPILE=0; {install}", cwd=checkout)
+    run("chown", "-R", str(UID), checkout)
     lab.rack.sh(0, f"RAY_AUTH_MODE=disabled {HEAD_START} >/dev/null 2>&1")
     raylet, home = lab.raylets(), sorted(lab.rack.host_home(0).rglob("*"))
 

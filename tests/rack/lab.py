@@ -21,7 +21,8 @@ WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {SMALL}"
 
 # Ray's own view, through Ray's own client.
 _LIST_NODES = """
-import json, ray
+import gc, json, os
+gc.disable()
 from ray._raylet import GcsClient
 nodes = GcsClient(address=ADDRESS).get_all_node_info().values()
 print(json.dumps([
@@ -29,6 +30,7 @@ print(json.dumps([
      "type": n.node_type_name, "instance_type": n.instance_type_name,
      "resources": dict(n.resources_total), "labels": dict(n.labels)}
     for n in nodes if n.state == 0]))
+os._exit(0)
 """
 
 

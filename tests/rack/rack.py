@@ -41,8 +41,8 @@ def _run(*command, **options):
 
 
 class Rack:
-    def __init__(self, size, ray="newest"):
-        self.size = size
+    def __init__(self, size, ray="newest", **sshd_settings):
+        self.size, self._sshd_settings = size, sshd_settings
         self.name = f"rh{secrets.token_hex(3)}"
         self.folder = TOOLS / "racks" / self.name
         self.key = self.folder / "key"
@@ -190,6 +190,7 @@ class Rack:
             "KbdInteractiveAuthentication": "no",
             "SetEnv": "RAY_USAGE_STATS_ENABLED=0",
             "Subsystem": "sftp internal-sftp",
+            **self._sshd_settings,
         }
         (self.folder / "sshd_config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
         self._names = "127.0.0.1 localhost\n" + "".join(

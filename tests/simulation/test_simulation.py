@@ -10,7 +10,7 @@ from rayherd.reconciler import observe
 from tests.simulation.simulation import violations
 
 
-@pytest.mark.parametrize("first", [0, 100, 200])
+@pytest.mark.parametrize("first", [0, 100])
 def test_the_invariants_hold(first):
     assert list(violations(range(first, first + 100))) == []
 

@@ -61,7 +61,7 @@ class Operator:
 
         def work():
             try:
-                while not stop.wait(0.03):
+                while not stop.wait(0.1):
                     for name in list(self.clusters):
                         self.reconcile(name)
             except Exception as error:
