@@ -41,6 +41,12 @@ TOKEN_MOUNT = "./.ray/auth_token"
 COPY_LOG = "mounts.log"
 # The host waits up to 30 s for an earlier job's step to end.
 _SEND_S = 50
+# Ray's GCS asks every raylet for its demand once a second, which delays each scale-up. A
+# cluster of up to this many workers can afford to be asked more often.
+_SMALL_CLUSTER = 100
+_ASK_OFTEN = """
+: "${RAY_gcs_pull_resource_loads_period_milliseconds:=200}"
+export RAY_gcs_pull_resource_loads_period_milliseconds"""
 
 
 @dataclass(frozen=True)
@@ -136,6 +142,7 @@ class Scripts:
         for_start = prelude(spec.environment, common | self.ray_variables(work))
         start, stop = node_type.start_commands, node_type.stop_commands
         if is_head:
+            for_start += _ASK_OFTEN if spec.max_workers <= _SMALL_CLUSTER else ""
             start = tuple(with_head_flags(c, address if work.look.nameless else "") for c in start)
         mounts_token = any(home_relative(mount.target) == TOKEN_MOUNT for mount in spec.mounts)
 

@@ -4,6 +4,8 @@ import json
 import shlex
 import shutil
 
+import pytest
+
 from tests.installer.bench import DAEMON, START, Bench
 
 ODD = """{{ 7 * 7 }} {% if %} {# "a" 'b' $HOME ${#a[@]} `id` !! \\n a=b é\n\tsecond line """
@@ -75,6 +77,22 @@ def test_commands_get_rays_variables_and_hosts_get_the_token(bench):
     }
     assert bench.read(1, ".ray/auth_token") == "0123456789abcdef" * 4
     assert (bench.rack.host_home(1) / ".ray/auth_token").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("workers", "own", "seen"), [(100, None, "200"), (101, None, ""), (1, "3000", "3000")]
+)
+def test_a_small_clusters_head_collects_demand_more_often(bench, workers, own, seen):
+    period = "RAY_gcs_pull_resource_loads_period_milliseconds"
+    bench.edit(
+        workers=range(1, 1 + workers),
+        environment=own and {"variables": {period: own}},
+        head_start_ray_commands=[f"echo $(printenv {period}) >period"],
+    )
+
+    bench.apply(0)
+
+    assert bench.read(0, "period") == f"{seen}\n"
 
 
 def test_exit_255_is_the_commands_failure_whatever_it_printed(bench):
