@@ -11,7 +11,7 @@ from benchmarks.harness import (
     WORKER_START,
     by_hand,
     give_token,
-    median,
+    in_turns,
     show,
     stock_lab,
 )
@@ -77,17 +77,13 @@ def with_ray(lab):
 WAYS = {"rayherd": with_rayherd, "by_hand": with_ssh, "ray": with_ray}
 
 
-def measure(rounds=5, ways=tuple(WAYS)):
-    times = {way: [] for way in ways}
-    for _ in range(rounds):
-        for way in ways:
-            with Rack(2, "full") as rack:
-                times[way].append(WAYS[way](stock_lab(rack)))
-    return [show({"rounds": rounds} | {way: median(values) for way, values in times.items()})]
+def one_run(way):
+    with Rack(2, "full") as rack:
+        return WAYS[way](stock_lab(rack))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
-    measure(**vars(parser.parse_args()))
+    show(in_turns(**vars(parser.parse_args()), run=one_run))

@@ -6,6 +6,7 @@ real Ray at these sizes, so the start command only greets a stand-in GCS.
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import os
@@ -16,7 +17,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.harness import by_hand, median, show, side_by_side, ssh_arguments, timed
+from benchmarks.harness import by_hand, in_turns, show, side_by_side, ssh_arguments, timed
 from tests.rack.lab import RAYHERD, Lab
 from tests.rack.rack import CONTROLLER_ADDRESS, USER, Rack
 
@@ -178,12 +179,9 @@ def peak_megabytes(hosts, delay_ms):
 def measure(rounds, sizes, delays, ansible_cap):
     for delay_ms in delays:
         for hosts in sizes:
-            runs = rounds if hosts < 100 else 1  # A long run evens out the noise by itself.
-            row = {"hosts": hosts, "delay_ms": delay_ms, "rounds": runs}
-            # In turns, so that both meet the same load on the machine.
-            ways = ("floor", "rayherd")
-            turns = [[one_run(way, hosts, delay_ms) for way in ways] for _ in range(runs)]
-            row |= zip(ways, map(median, zip(*turns, strict=True)), strict=True)
+            run = functools.partial(one_run, hosts=hosts, delay_ms=delay_ms)
+            row = {"hosts": hosts, "delay_ms": delay_ms}
+            row |= in_turns(("floor", "rayherd"), rounds, run)
             if ansible_cap:
                 row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
                 row["ansible"] = one_run("ansible", hosts, delay_ms, row["ansible_cap_s"])

@@ -97,6 +97,17 @@ def timed(function):
     return time.time() - began
 
 
+def in_turns(ways, rounds, run):
+    """Each way's median, and all its times. The order rotates, as the machine's speed drifts."""
+    ways, times = list(ways), {way: [] for way in ways}
+    for _ in range(rounds):
+        for way in ways:
+            seconds = run(way)
+            times[way].append(seconds and round(seconds, 2))
+        ways.append(ways.pop(0))
+    return {"rounds": rounds, **{way: median(times[way]) for way in times}, "times": times}
+
+
 def median(values):
     """None if any run did not finish."""
     return None if None in values else round(statistics.median(values), 2)

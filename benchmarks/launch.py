@@ -16,6 +16,7 @@ from benchmarks.harness import (
     WORKER_START,
     by_hand,
     give_token,
+    in_turns,
     median,
     show,
     side_by_side,
@@ -118,32 +119,34 @@ WAYS = {
 }
 
 
-def measure(rounds=3, sizes=(3, 7), setups=(0, 20), ways=tuple(WAYS)):
-    rows = []
+def compare(workers, setup_s, ways, rounds):
+    idle = []
+
+    def run(way):
+        with Rack(1 + workers, "full") as rack:
+            lab = stock_lab(rack)
+            seconds = WAYS[way](lab, [f"sleep {setup_s}"] if setup_s else [])
+            if way == "rayherd":
+                idle.extend(idle_reconcile(lab) for _ in range(3))
+            return seconds
+
+    row = {"workers": workers, "setup_s": setup_s} | in_turns(ways, rounds, run)
+    if idle:
+        row["reconcile_s"] = median([seconds for seconds, _ in idle])
+        row["reconcile_mb"] = round(max(megabytes for _, megabytes in idle))
+    return row
+
+
+def measure(rounds, sizes, setups, ways):
     for workers in sizes:
         for setup_s in setups:
-            times, idle = {way: [] for way in ways}, []
-            runs = 1 if setup_s else rounds  # These are long, and mostly sleep.
-            for _ in range(runs):
-                for way in ways:
-                    with Rack(1 + workers, "full") as rack:
-                        lab = stock_lab(rack)
-                        times[way].append(WAYS[way](lab, [f"sleep {setup_s}"] if setup_s else []))
-                        if way == "rayherd":
-                            idle += [idle_reconcile(lab) for _ in range(3)]
-            row = {"workers": workers, "setup_s": setup_s, "rounds": runs}
-            row |= {way: median(values) for way, values in times.items()}
-            row |= {
-                "reconcile_s": median([s for s, _ in idle]),
-                "reconcile_mb": round(max(m for _, m in idle)),
-            }
-            rows.append(show(row))
-    return rows
+            # Those with a setup are long, and mostly sleep.
+            show(compare(workers, setup_s, ways, 1 if setup_s else rounds))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sizes", type=int, nargs="+", default=(3, 7))
     parser.add_argument("--setups", type=int, nargs="+", default=(0, 20))
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=tuple(WAYS))
