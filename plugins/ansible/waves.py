@@ -40,6 +40,7 @@ class Waves:
         self._slots = threading.Semaphore(limit)
         self._arrivals: queue.Queue[Work | None] = queue.Queue()
         self._crowded = False
+        self._all_admitted = threading.Event()
         #: How many hosts have yet to arrive.
         self._expected = 0
         #: The hosts that are being tried for the first time, by instance id.
@@ -84,13 +85,17 @@ class Waves:
 
     def _gather(self, wave: list[Work], size: int) -> list[Work]:
         """Add to the wave until it is full, or no host has come for a while."""
-        last_arrival = time.monotonic()
+        quiet_since = time.monotonic()
+        # Above the limit, the hosts that would fill it wait for slots, which a quick setup frees.
+        slots_due = quiet_since + 3 * LOGIN_PACE_S * self._limit
         while self._expected and len(wave) < size and not self._job.cancelled:
             # Logins share the CPU, with each other and with Ansible, and so end together.
             patience = _QUIET_S + 2 * LOGIN_PACE_S * len(self._logging_in)
             if arrived := self._arrivals_within(0.05):
-                wave, last_arrival = wave + arrived, time.monotonic()
-            elif wave and time.monotonic() - last_arrival > patience:
+                wave, quiet_since = wave + arrived, time.monotonic()
+            elif not self._all_admitted.is_set() and time.monotonic() < slots_due:
+                quiet_since = time.monotonic()
+            elif wave and time.monotonic() - quiet_since > patience:
                 break
         return wave
 
@@ -107,6 +112,7 @@ class Waves:
         for assignment in assignments:
             self._slots.acquire()
             threading.Thread(target=self._reach, args=(assignment,), daemon=True).start()
+        self._all_admitted.set()
 
     def _reach(self, assignment: Assignment) -> None:
         work, instance, job = None, assignment.instance, self._job
