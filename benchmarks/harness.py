@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.rack.lab import Lab
 from tests.rack.rack import TOOLS, USER
 
-RELEASED = TOOLS / "released" / "bin" / "rayherd"
+RELEASED = TOOLS / "released-d6481f4" / "bin" / "rayherd"
 _SIZE = "--num-cpus=1 --object-store-memory=80000000"
 HEAD_START = f"ray start --head --port=6379 --include-dashboard=false {_SIZE}"
 WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {_SIZE}"

@@ -81,8 +81,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         result: dict[str, Any] = {"changed": "step" in args and not name}
         if self._task.diff:
             result["diff"] = [self._diff(name, text) for name, text in args["files"].items()]
-        if "step" in args and self._task.check_mode:
-            return result
+        if self._task.check_mode:
+            return result if "step" in args else {"skipped": True, "msg": "not run under --check"}
         script = self._script(args)
         if name:
             # For playbooks/compat, whose `rayherd_run` runs the script later.

@@ -19,7 +19,7 @@ DOCUMENTATION = """
 options:
   push: What to copy to the host. Each entry has `src` and `dest`, and may have `options` for
     rsync. A `src` that ends in / stands for a folder's contents. Without `src`, what `pull` has
-    fetched for that path is copied.
+    fetched for that path is copied. With `private`, the folder is closed to other users first.
   pull: Paths to fetch from the host, once in a run, however many hosts ask for them.
   options: Options of rsync for all of them.
   relayed: By `src`, a folder on the host that may hold its files already. Those are not sent.
@@ -34,6 +34,8 @@ notes:
 RSYNC = ("rsync", "-rlt", "--omit-dir-times", "--modify-window=-1", "--protect-args")
 # The host's rsync works from within its folder, $0, so that no shell or glob sees the path.
 ENTER_TO_WRITE = 'cd && { [ -d "$0" ] || mkdir -p -- "$0"; } && cd -- "$0" && exec rsync "$@"'
+# A folder of someone else's, such as /tmp, is left as it is.
+ENTER_PRIVATELY = ENTER_TO_WRITE.replace("exec", "{ [ ! -O . ] || chmod go= .; } && exec")
 # In place of a missing folder, this enters one in which the files are missing too.
 ENTER_TO_READ = 'cd && { cd -- "$0" 2>/dev/null || cd /proc/self/task; } && exec rsync "$@"'
 REMOVE_STAMP = '[ ! -e ~/"$0" ] || rm -f ~/"$0"; exec "$@"'
@@ -78,7 +80,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def _push(self, entry: Mapping[str, Any]) -> str:
         options = [*entry.get("options", ()), *(["--dry-run"] if self._task.check_mode else [])]
-        enter = ENTER_TO_READ if self._task.check_mode else ENTER_TO_WRITE
+        enter = ENTER_PRIVATELY if entry.get("private") else ENTER_TO_WRITE
+        enter = ENTER_TO_READ if self._task.check_mode else enter
         folder, name = posixpath.split(entry["dest"])
         if "src" not in entry:
             source = staged(entry["dest"])

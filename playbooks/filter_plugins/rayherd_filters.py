@@ -34,6 +34,14 @@ def add_to_ray_start(command: str, words: str) -> str:
     return TOKEN.sub(edited, command)
 
 
+def ray_program(commands: Sequence[str]) -> str:
+    """The shell word for the `ray` that the commands start; empty if that cannot be told."""
+    text = "\n".join(commands)
+    starts = [token["start"].split()[0] for token in TOKEN.finditer(text) if token["start"]]
+    may_switch = re.search(r"activate|conda|\bPATH=|\b(uv|pixi|poetry) run|\bmodule\b", text)
+    return starts[0] if starts and "scripts" not in starts[0] and not may_switch else ""
+
+
 def head_port(commands: Sequence[str]) -> str:
     """The head's port as a worker's commands name it; empty if they might mean another head."""
     text = "\n".join(commands)
@@ -43,4 +51,8 @@ def head_port(commands: Sequence[str]) -> str:
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., str]]:
-        return {"rayherd_add_to_ray_start": add_to_ray_start, "rayherd_head_port": head_port}
+        return {
+            "rayherd_add_to_ray_start": add_to_ray_start,
+            "rayherd_head_port": head_port,
+            "rayherd_ray_program": ray_program,
+        }

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import Host, literal, make_private_dir, read_text, write_private
+from rayherd.api import Host, file_name, literal, make_private_dir, read_text, write_private
 from rayherd.plugins.ansible import compat
 from rayherd.plugins.ansible.features.gcs_storage import head_secrets
 from rayherd.plugins.ansible.group_variables import inventory_files, vars_files, vars_folders
@@ -23,9 +23,10 @@ from rayherd.plugins.ansible.snapshot import copy_sources
 FILES = ".files"
 _TOKEN = (
     "{{ lookup('ansible.builtin.env', 'RAY_AUTH_TOKEN') or lookup('ansible.builtin.password', "
-    "lookup('ansible.builtin.env', 'RAY_AUTH_TOKEN_PATH') or '~/.ray/auth_token', "
+    "lookup('ansible.builtin.env', 'RAY_AUTH_TOKEN_PATH') or '~/.ray/rayherd/%s', "
     "chars=['digits', 'abcdef'], length=64) | trim }}"
 )
+_MOUNTED_TOKEN = "{{ lookup('ansible.builtin.file', rayherd_secret_sources['token file'].path) }}"
 _FROM_ENV = "{{ lookup('ansible.builtin.env', rayherd_secret_sources['%s'].key, default=undef()) }}"
 _FROM_VAULT = (
     "{{ (lookup('ansible.builtin.unvault', rayherd_secret_sources['%(name)s'].vault) | from_yaml)"
@@ -98,8 +99,10 @@ class Export:
                 path = shutil.copy(secret.vault, copy) if is_encrypted else secret.vault
                 sources[secret.name]["vault"] = self._locate(str(path))
                 lookups[secret.name] = _FROM_VAULT % {"name": secret.name}
-        is_mounted = any(home_relative(mount.target) == TOKEN_FILE for mount in spec.mounts)
-        token = "" if is_mounted or spec.auth_mode == "disabled" else _TOKEN
+        token = "" if spec.auth_mode == "disabled" else _TOKEN % file_name(spec.name)
+        if mounted := [m.source for m in spec.mounts if home_relative(m.target) == TOKEN_FILE]:
+            sources["token file"] = {"path": literal(str(mounted[0]))}
+            token = token and _MOUNTED_TOKEN
         return {
             "rayherd_token": token,
             "rayherd_secret_sources": sources,

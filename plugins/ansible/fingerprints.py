@@ -58,4 +58,6 @@ def wanted(
 def container_settings(spec: ClusterSpec, node_type: NodeType) -> str:
     """A hash of all that a running container cannot change."""
     fixed = {key: value for key, value in node_type.docker.items() if key != "pull_before_run"}
-    return digest(fixed, sorted(mount.target for mount in spec.mounts)) if fixed else ""
+    has_store = node_type.is_head and spec.gcs_keeps_state
+    volumes = ["gcs"] if has_store and not isinstance(spec.config.get("gcs_storage"), dict) else []
+    return digest(fixed, sorted(mount.target for mount in spec.mounts), *volumes) if fixed else ""

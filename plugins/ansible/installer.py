@@ -31,7 +31,9 @@ from rayherd.api import (
     Notice,
     Outcome,
     Stamp,
+    Step,
     TlsCredentials,
+    inventory_name,
     make_private_dir,
     mask,
     routable_address,
@@ -40,9 +42,9 @@ from rayherd.api import (
 from rayherd.plugins.ansible import compat, fingerprints
 from rayherd.plugins.ansible.features import FEATURES
 from rayherd.plugins.ansible.inputs import Inputs
-from rayherd.plugins.ansible.mount_hashes import mounts_digest
+from rayherd.plugins.ansible.mount_hashes import digest, mounts_digest
 from rayherd.plugins.ansible.operator_tasks import check_tasks
-from rayherd.plugins.ansible.probe import Prober
+from rayherd.plugins.ansible.probe import Prober, check_call, from_proc_net, variables_from
 from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
 
 #: More would not have begun when the job comes, which then logs in by itself.
 _EARLY_LOGINS = 16
+_STEP_OF_ROLE = {"setup": Step.SETUP, "ray_start": Step.START}
 
 
 class AnsibleInstaller(Installer):
@@ -61,6 +64,8 @@ class AnsibleInstaller(Installer):
     }
     cluster_schema = {key: rules for f in FEATURES for key, rules in f.cluster_schema.items()}  # noqa: RUF012
     node_type_schema = {key: rules for f in FEATURES for key, rules in f.node_type_schema.items()}  # noqa: RUF012
+
+    join_keys = ("tls", "gcs_storage")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -90,6 +95,13 @@ class AnsibleInstaller(Installer):
         }
         own = fingerprints.operator_inputs(self._inputs.of(wanted))
         return fingerprints.wanted(self.spec, wanted, self._mounts_digest, own, later)
+
+    def shared_settings(self) -> str:
+        inputs = [feature.shared_inputs() for feature in self._features]
+        return digest("shared", self.spec.auth_mode == "disabled", *filter(None, inputs))
+
+    def join_prelude(self, node_type: str) -> str:
+        return "\n".join(f.join_prelude(self.spec.node_types[node_type]) for f in self._features)
 
     @cached_property
     def _mounts_digest(self) -> str:
@@ -129,14 +141,26 @@ class AnsibleInstaller(Installer):
 
         return Export(self._desired(instances, directory), directory).write({})
 
+    def selection(self, instances: Sequence[Instance]) -> tuple[set[str], set[Step]]:
+        lines: list[str] = []
+        self._play_once(
+            instances,
+            "",
+            ["--list-hosts", "--list-tasks"],
+            lambda e: lines.append(e.get("stdout", "")),
+        )
+        listed = {line.strip() for text in lines for line in text.splitlines()}
+        roles = {line.partition(" : ")[0] for line in listed}
+        ids = {instance.id for instance in instances if inventory_name(instance.name) in listed}
+        return ids, {step for role, step in _STEP_OF_ROLE.items() if role in roles}
+
     def run_once(
         self, instances: Sequence[Instance], token: str, say: Callable[[str], None]
     ) -> bool:
         from rayherd.plugins.ansible.batch import hidden_texts
-        from rayherd.plugins.ansible.play import Play
 
-        options, secrets = self.spec.run_options, read_secrets(self.spec, with_head=True)
-        hidden, results = hidden_texts(self._inputs, token, secrets), []
+        hidden = hidden_texts(self._inputs, token, read_secrets(self.spec, with_head=True))
+        results = []
 
         def on_event(event: Mapping[str, Any]) -> None:
             if text := event.get("stdout", "").replace("\r\n", "\n").strip("\n"):
@@ -146,14 +170,26 @@ class AnsibleInstaller(Installer):
                     not event["event_data"]["failures"] and not event["event_data"]["dark"]
                 )
 
-        arguments = [f"--limit={options.limit or 'rayherd_job'}", *["--check"] * options.check]
+        self._play_once(instances, token, ["--check"] * self.spec.run_options.check, on_event)
+        return bool(results) and all(results)
+
+    def _play_once(
+        self,
+        instances: Sequence[Instance],
+        token: str,
+        flags: list[str],
+        on_event: Callable[[Mapping[str, Any]], None],
+    ) -> None:
+        from rayherd.plugins.ansible.play import Play
+
+        options, secrets = self.spec.run_options, read_secrets(self.spec, with_head=True)
+        arguments = [f"--limit={options.limit or 'rayherd_job'}", *flags]
         arguments += [f"--tags={tag}" for tag in options.tags or ["all"]]
         arguments += [f"--skip-tags={tag}" for tag in options.skip_tags]
         with tempfile.TemporaryDirectory() as folder:
             inventory = self._desired(instances, make_private_dir(Path(folder, "run")))
             steps = ("mounts", "synced_files", "setup", "start")
             Play(inventory, steps, token, secrets).run({}, arguments, on_event)
-        return bool(results) and all(results)
 
     def _desired(self, instances: Sequence[Instance], folder: Path) -> DesiredInventory:
         """For a run in which the playbook itself finds out what is due."""
@@ -166,14 +202,22 @@ class AnsibleInstaller(Installer):
         def member(instance: Instance) -> Member:
             probe = self._prober.probe(instance, head)
             instance, facts = replace(instance, host=probe.host), probe.outcome.facts
-            variables = self._variables(instance, facts)
-            variables["rayherd_head_needs_address"] = bool(probe.found["nameless"])
-            return Member(instance, wanted[instance.node_type].on(instance.host), facts, variables)
+            variables = self._variables(instance, facts) | variables_from(probe.found)
+            if (restart := self.spec.run_options.restart.get(instance.id)) is not None:
+                variables["rayherd_restart"] = restart
+            if (
+                checks := not instance.is_head
+                and self.spec.node_types[instance.node_type].health_checks
+            ):
+                variables["health_checks_calls"] = list(map(check_call, checks))
+            return Member(instance, Stamp(), facts, variables)
 
-        list(self.build())  # A fingerprint names the CA, which may have yet to be made.
-        wanted = {name: self.fingerprints(name) for name in self.spec.node_types}
+        list(self.build())
         with ThreadPoolExecutor(self._in_flight) as threads:
             members = list(threads.map(member, instances))
+        # Only now: a fingerprint names the CA, which the first certificate may have made.
+        wanted = {name: self.fingerprints(name) for name in self.spec.node_types}
+        members = [replace(m, wanted=wanted[m.instance.node_type].on(m.host)) for m in members]
         facts = next((m.facts for m in members if m.instance.is_head), None)
         address = head and (routable_address(head, facts) or head.internal_address or head.address)
         return DesiredInventory(self._inputs, self._prober, members, head, address or "", folder)
@@ -216,6 +260,17 @@ class AnsibleInstaller(Installer):
 
     def read_token(self, head: Instance) -> str | None:
         return next(iter(self._prober.call(head, ["report_token"])["token"]), None)
+
+    def follow_head(self, head: Instance, facts: HostFacts) -> bool:
+        def read(name: str) -> str:
+            found = self._prober.call(head, ["report_file", name])["files"]
+            return base64.b64decode("".join(found[-1:])).decode(errors="replace")
+
+        return any([feature.follow_head(facts, read) for feature in self._features])  # noqa: C419
+
+    def connected_addresses(self, host: Host, port: int) -> set[str] | None:
+        found = self._prober.call(host, ["report_connections", str(port)])
+        return set(map(from_proc_net, found["peer"])) - {*found["client"]} if found["end"] else None
 
     def closed_ports(
         self, source: Host, targets: Sequence[tuple[str, int]]

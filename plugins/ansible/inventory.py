@@ -200,6 +200,8 @@ class DesiredInventory:
         for mount, options in self.mount_options:
             target, is_folder = home_relative(file_target(mount)), mount.source.is_dir()
             entry: dict[str, Any] = {"dest": target, "options": options}
+            if is_folder and not node_folder and not mount.source.stat().st_mode & 0o077:
+                entry["private"] = True
             if node_folder:
                 entry |= {"dest": f"{node_folder}/{bound_from(mount)}", "inside": target}
                 # A container sees a bound file by its inode, which rsync would otherwise replace.
@@ -215,7 +217,7 @@ class DesiredInventory:
 
     @cached_property
     def mount_options(self) -> list[tuple[Mount, list[str]]]:
-        """Each mount that is sent, with rsync's options. The cluster's private keys stay here."""
+        """Each mount that is sent, with rsync's options. Secret files stay here."""
         spec = self.inputs.spec
         if not spec.mounts:
             return []

@@ -31,7 +31,7 @@ from rayherd.plugins.ansible.features.relay import may_relay
 from rayherd.plugins.ansible.inputs import Inputs
 from rayherd.plugins.ansible.inventory import Member
 from rayherd.plugins.ansible.mount_hashes import LargeFiles
-from rayherd.plugins.ansible.probe import Probe, Prober, check_call
+from rayherd.plugins.ansible.probe import Probe, Prober, check_call, variables_from
 from rayherd.plugins.ansible.secrets import read_secrets
 
 #: A key exchange takes 0.1 s of CPU, so logins can follow one another at this pace.
@@ -204,7 +204,7 @@ class InstallJob:
             "rayherd_steps": [str(step) for step in Step if step in steps],
             "rayherd_take_over": assignment.take_over,
             "rayherd_final": assignment.final,
-            "rayherd_head_needs_address": bool(probe.found["nameless"]),
+            **variables_from(probe.found),
         }
         return Work(Member(instance, assignment.wanted, facts, variables), steps)
 

@@ -13,8 +13,7 @@ from rayherd.api import connection_vars, literal, make_private_dir, run_playbook
 from rayherd.plugins.ansible import compat
 from rayherd.plugins.ansible.group_variables import vars_files, vars_folders
 from rayherd.plugins.ansible.inputs import PHASES
-from rayherd.plugins.ansible.inventory import TOKEN_FILE, DesiredInventory
-from rayherd.plugins.ansible.probe import home_relative
+from rayherd.plugins.ansible.inventory import DesiredInventory
 from rayherd.plugins.ansible.pruning import pruned
 from rayherd.plugins.ansible.secrets import for_its_hosts
 
@@ -57,8 +56,7 @@ class Play:
                 command = compat.local_command(member.host, ssh, folder, head_result)
                 hosts[member.name]["rayherd_local"] = literal(command)
         # The inventory is a file, so it names only where Ansible finds each secret.
-        is_mounted = any(home_relative(mount.target) == TOKEN_FILE for mount in spec.mounts)
-        hidden = {"TOKEN": "" if is_mounted else self.token}
+        hidden = {"TOKEN": self.token}
         hidden |= {f"VALUE_{name}": value for name, value in self.secrets.items()}
         lookups = {
             "rayherd_token": env_lookup("RAYHERD_SECRET_TOKEN"),

@@ -40,7 +40,14 @@ _REJECTED = re.compile(r"Permission denied|Host key verification|authentication 
 _GUARD = '[ -n "${rayherd_script+set}" ] || exit 1'
 #: Findings that hold a whole file, in base64. Any other is cut short.
 _FILES = ("drop_ins", "credential", "files", "ray_logs")
-_DETAILS = {"tls_authority": r"\w+", "tls_expires": r"\w+", "gcs_set_aside": r".+"}
+_DETAILS = (
+    "tls_authority",
+    "tls_authority_held",
+    "tls_expires",
+    "gcs_set_aside",
+    "gcs_unsupported",
+)
+_YES_OR_NO = {"yes": True, "no": False}
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ class Prober:
             "stop_timeout": math.ceil(spec.timeouts.stop),
             "join_timeout": math.ceil(spec.timeouts.join),
             "synced_paths": [home_relative(p) for p in spec.synced_files if instance.is_head],
+            "stamp_format": 2 if spec.old_defaults else 3,
             "renamed_stamps": self._renamed_stamps(instance),
         }
 
@@ -184,12 +192,30 @@ def facts(found: Findings, via_head: bool) -> HostFacts:
         labels=hardware.labels(found),
         addresses=tuple(dict.fromkeys(filter(_is_ip, found["address"] + found["ray_address"]))),
         ray_address=next(filter(_is_ip, found["ray_address"]), ""),
-        gcs_tls={"yes": True, "no": False}.get(last("gcs_tls", "yes|no")),
-        details={name: last(name, pattern) for name, pattern in _DETAILS.items() if found[name]},
+        gcs_tls=_YES_OR_NO.get(last("gcs_tls", "yes|no")),
+        details={name: found[name][-1] for name in _DETAILS if found[name]},
+        has_files=bool(found["has_files"]),
+        old_defaults=_YES_OR_NO.get(last("old_defaults", "yes|no")),
+        gcs_keeps_state=_YES_OR_NO.get(last("gcs_keeps_state", "yes|no")),
         synced_files=last("synced_files", r"\d+-\d+"),
         via_head=via_head,
         head_address=last("head_address", r"\S+").strip("[]"),
     )
+
+
+def variables_from(found: Findings) -> dict[str, Any]:
+    """The variables of a host that only the host can tell."""
+    return {
+        "rayherd_head_needs_address": bool(found["nameless"]),
+        **{f"rayherd_{name}": found[name][-1] for name in ("home", "hostname") if found[name]},
+    }
+
+
+def from_proc_net(text: str) -> str:
+    """An address of /proc/net/tcp or tcp6, which is in little-endian words."""
+    data = bytes.fromhex(text)
+    address = ip_address(b"".join(data[at : at + 4][::-1] for at in range(0, len(data), 4)))
+    return str(getattr(address, "ipv4_mapped", None) or address)
 
 
 def _is_ip(text: str) -> bool:

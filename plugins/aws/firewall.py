@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from ipaddress import IPv4Network, collapse_addresses
 
 from rayherd.api import ClusterSpec, Misconfigured, TagKey, Unavailable
 from rayherd.plugins.aws import tags
@@ -10,6 +11,7 @@ from rayherd.plugins.aws.ec2 import Ec2, Json
 from rayherd.plugins.aws.errors import code_of
 
 _ANYWHERE = "0.0.0.0/0"
+_PRIVATE = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16")
 
 
 def ensure_groups(
@@ -20,11 +22,13 @@ def ensure_groups(
     name = section.get("GroupName", f"ray-autoscaler-{spec.name}")
     groups = {vpc: _find(ec2, vpc, name) or _create(ec2, spec.name, vpc, name) for vpc in vpcs}
     ids = {vpc: str(group["GroupId"]) for vpc, group in groups.items()}
-    rules = _rules({*ids.values(), *peers}, spec.auth.port or 22, section.get("IpPermissions", []))
-    for group in groups.values():
+    extra = [{**rule, "IpProtocol": _protocol(rule)} for rule in section.get("IpPermissions", [])]
+    members = [{"GroupId": each} for each in sorted({*ids.values(), *peers})]
+    for vpc, group in groups.items():
         # Rules that are there are the operator's to keep. With none, its maker may have died.
         if not group.get("IpPermissions"):
-            _authorize(ec2, name, group["GroupId"], rules)
+            rules = [{"IpProtocol": "-1", "UserIdGroupPairs": members}, *extra]
+            _authorize(ec2, name, group["GroupId"], rules + _ssh_rules(ec2, spec, vpc, extra))
     return ids
 
 
@@ -62,19 +66,27 @@ def _create(ec2: Ec2, cluster: str, vpc: str, name: str) -> Json:
         raise Unavailable(f"EC2 does not show the new group {name} yet.") from error
 
 
-def _rules(members: set[str], ssh_port: int, extra: list[Json]) -> list[Json]:
-    rules: list[Json] = [
-        {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": each} for each in sorted(members)]}
-    ]
-    extra = [{**rule, "IpProtocol": _protocol(rule)} for rule in extra]
-    ssh = {"IpProtocol": "tcp", "FromPort": ssh_port, "ToPort": ssh_port}
+def _ssh_rules(ec2: Ec2, spec: ClusterSpec, vpc: str, extra: list[Json]) -> list[Json]:
+    port = spec.auth.port or 22
     # An operator who says who may log in does not want everyone let in as well.
-    if not any(ssh.items() <= rule.items() for rule in extra):
-        rules.append({**ssh, "IpRanges": [{"CidrIp": _ANYWHERE}]})
-    return rules + extra
+    if any(_covers(rule, port) for rule in extra):
+        return []
+    sources = [_ANYWHERE]
+    if spec.provider.get("use_internal_ips"):
+        # The controller is in the VPC, or in a private network that is connected to it.
+        subnets = ec2.describe("describe_subnets", "Subnets", {"vpc-id": [vpc]})
+        own = (subnet["CidrBlock"] for subnet in subnets if "CidrBlock" in subnet)
+        sources = list(map(str, collapse_addresses(map(IPv4Network, (*_PRIVATE, *own)))))
+    ranges = [{"CidrIp": source} for source in sources]
+    return [{"IpProtocol": "tcp", "FromPort": port, "ToPort": port, "IpRanges": ranges}]
+
+
+def _covers(rule: Json, port: int) -> bool:
+    in_range = int(rule.get("FromPort", 0)) <= port <= int(rule.get("ToPort", 65535))
+    return bool(rule["IpProtocol"] == "-1" or (rule["IpProtocol"] == "tcp" and in_range))
 
 
 def _protocol(rule: Json) -> str:
     """EC2 takes a protocol's name in either case, or its number."""
     protocol = str(rule.get("IpProtocol", "")).lower()
-    return "tcp" if protocol == "6" else protocol
+    return {"6": "tcp", "all": "-1"}.get(protocol, protocol)

@@ -162,8 +162,11 @@ class Lab:
 
     def _python(self, code):
         mode = self.config.get("auth_mode", "token")
-        tls = f". ~/.rayherd/{self.name}/*/env.d/tls.sh; " if self.config.get("tls") else ""
-        return f"{tls}RAY_AUTH_MODE={mode} exec python -u -c {shlex.quote(textwrap.dedent(code))}"
+        # A cluster of rayherd 0.1 has only the files in env.d.
+        files = f"~/.rayherd/{self.name}/activate ~/.rayherd/{self.name}/*/env.d/tls.sh"
+        activate = f"for file in {files}; do [ -e $file ] && . $file && break; done"
+        python = f"python -u -c {shlex.quote(textwrap.dedent(code))}"
+        return f"{activate}; RAY_AUTH_MODE={mode} exec {python}"
 
     def ray_nodes(self, port=6379, head=0):
         """The nodes that Ray lists alive, by host number."""

@@ -62,3 +62,18 @@ class EditSimulation(Simulation):
         world.crash_rate = 0.0
         self.fix_the_file(keep_head=True)
         self.settle(may_run_up=False)
+        self._head = None
+        self._up_keeps_to_its_plan()
+
+    def _up_keeps_to_its_plan(self):
+        world, types = self.world, self.spec.node_types
+        names = world.random.choice([list(types), ["head"], ["head", "a"], ["a"]])
+        edit = {"setup_commands": (world.unique("v"),)}
+        self._save({n: replace(t, **edit) if n in names else t for n, t in types.items()})
+        before = {machine.instance.name: machine.raylet for machine in world.serving()}
+        self.command(Scope.FULL)
+        planned = {change.host for change in self.tick(2).plan.changes if change.disruptive}
+        self.settle()
+        after = {machine.instance.name: machine.raylet for machine in world.serving()}
+        if unplanned := {host for host in before if after.get(host) is not before[host]} - planned:
+            raise Violation(f"up restarted {sorted(unplanned)}, which its plan had left out")

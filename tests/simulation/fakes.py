@@ -125,7 +125,7 @@ class FakeInstaller(Installer):
 class FakeGcs:
     """Stands for both the link and the client."""
 
-    is_open = False
+    is_open = refuses_tokens = False
 
     def __init__(self, world):
         self._world, self.gcs, self._session = world, None, None
@@ -157,6 +157,7 @@ class FakeGcs:
             total,
             total | {"CPU": CPUS - len(raylet.tasks)},
             idle_s=0 if raylet.tasks else now - raylet.idle_since,
+            has_reported=not raylet.is_restored,
         )
 
     def drivers(self):
@@ -184,7 +185,7 @@ class FakeGcs:
     def cordons(self):
         return Cordons()
 
-    def work(self):
+    def work(self, _):
         return {}
 
     def raylet_ports(self):

@@ -118,7 +118,9 @@ class Simulation:
         #: The limit in force, which is the old one until a lowered one has been reached.
         self.ceiling = self.spec.max_workers
         self.excused, self.removed, self.lowered = set(), set(), False
-        world.may_disrupt = self._may_disrupt
+        #: The Ray nodes whose work a plan of `up` has said that it ends.
+        self.agreed = set()
+        world.may_disrupt, world.may_end_work = self._may_disrupt, self._may_end_work
 
     def _first_spec(self):
         world, draw = self.world, self.world.random.randint
@@ -152,6 +154,7 @@ class Simulation:
             max_unavailable=draw(1, 2),
             timeouts=Timeouts(install=300, boot=120, drain=120),
             prepared=Pool(pool),
+            config={} if world.keeps_state else {"gcs_storage": "memory"},
         )
 
     def provider(self, spec):
@@ -175,6 +178,18 @@ class Simulation:
         )
         return unwanted and not machine.instance.is_head
 
+    def _may_end_work(self, machine):
+        if self.policy.scope is Scope.DOWN or machine.instance.id in self.removed:
+            return True
+        head_failed = any(m.botched for m in self.world.serving() if m.instance.is_head)
+        return head_failed or machine.raylet.node_id in self.agreed
+
+    def _agree(self, plan):
+        hosts = {change.host for change in plan.changes if change.disruptive}
+        machines = (m for m in self.world.machines.values() if m.instance.name in hosts)
+        self.agreed |= {m.raylet.node_id for m in machines if m.raylet and self.policy.attended}
+        return True
+
     # Driving it
 
     def tick(self, seconds):
@@ -189,7 +204,7 @@ class Simulation:
         spec = stored if falls_back else self.spec
         providers = {key: self.provider(spec.for_provider(key)) for key in ("", *spec.providers)}
         plugins = DirectPlugins(spec, providers, world)
-        token = SimpleNamespace(find=str, find_or_create=str)
+        token = SimpleNamespace(find=str, find_or_create=str, chosen_by="the simulation")
         adapters = Adapters(
             plugins,
             Revisions(plugins, self.revisions),
@@ -207,7 +222,7 @@ class Simulation:
             self.excused |= {machine.raylet.node_id for machine in world.serving()}
         self._excuse_outdated_workers()
         try:
-            self.last = passes.run_pass(adapters, self.policy, lambda _: True)
+            self.last = passes.run_pass(adapters, self.policy, self._agree)
         except Killed:
             self.say("the controller is killed")
             self.policy = Policy()
@@ -237,7 +252,7 @@ class Simulation:
     def _check_health(self, health):
         world = self.world
         listed = [r for r in world.raylets if r.dead_at is None or r.dead_at >= world.now]
-        alive = len({r.instance.id for r in listed if not r.instance.is_head})
+        alive = len({r.instance.id for r in listed if not (r.instance.is_head or r.is_restored)})
         least = sum(t.min_workers for t in self.last.spec.worker_types)
         if health.healthy and (world.session is None or alive < least):
             raise Violation(f"it was called healthy with {alive} of {least} workers")
@@ -287,6 +302,7 @@ class Simulation:
                 "gcs",
                 "reboot",
                 "driver",
+                "actor",
                 "edit",
                 "edit",
                 "revert",
@@ -340,6 +356,8 @@ class Simulation:
             victim.ssh_at = world.now + draw.uniform(10, 400)
         elif kind == "driver" and victim.raylet and not victim.raylet.draining:
             victim.raylet.driver_until = world.now + draw.uniform(100, 600)
+        elif kind == "actor" and victim.raylet and not victim.raylet.draining:
+            victim.raylet.tasks[:1] = [world.now + draw.uniform(300, 1500)]
         elif kind == "remove" and not self.is_cloud and not victim.instance.is_head:
             pool, node_type = dict(self.spec.prepared.instances), victim.instance.node_type
             usable = sum(

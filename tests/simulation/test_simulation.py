@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from rayherd.model.demand import RayState
 from rayherd.model.spec import ClusterSpec
+from rayherd.planning import planner
 from rayherd.planning.apps import changes
 from rayherd.planning.disruption import budget
-from rayherd.planning.lifecycle import launch
+from rayherd.planning.lifecycle import launch, rejoin
 from rayherd.planning.rollout import batches, promotion, revisions
 from rayherd.reconciler import observe
 from tests.simulation.edits import EditSimulation
@@ -86,6 +87,25 @@ def test_it_catches_workers_that_are_restarted_while_a_head_with_storage_is_away
     monkeypatch.setattr(ClusterSpec, "gcs_keeps_state", False)
 
     assert first_violation(WORKLOADS).endswith(("head was away", "was stopped"))
+
+
+def test_it_catches_an_unattended_drain_that_ends_work(monkeypatch):
+    monkeypatch.setattr(budget, "may_end_work", lambda _: True)
+
+    assert first_violation().startswith("busy")
+
+
+def test_it_catches_a_plan_that_leaves_out_the_workers(monkeypatch):
+    steps = tuple(step for step in planner.DECIDE if step is not rejoin.announce_restarts)
+    monkeypatch.setattr(planner, "DECIDE", steps)
+
+    assert first_violation(EDITS).endswith("which its plan had left out")
+
+
+def test_it_catches_a_restored_node_that_is_taken_for_alive(monkeypatch):
+    monkeypatch.setattr(rejoin, "works_with_the_head", lambda *_: True)
+
+    assert first_violation(FAULTS).startswith("it was called healthy")
 
 
 def test_it_catches_a_job_that_is_run_again_against_its_restart_policy(monkeypatch):

@@ -111,6 +111,9 @@ class TwoProviders(Simulation):
     def _may_disrupt(self, machine):
         return machine.instance.id in self.notices or super()._may_disrupt(machine)
 
+    def _may_end_work(self, machine):
+        return machine.instance.id in self.notices or super()._may_end_work(machine)
+
     def _is_outdated(self, machine):
         return False
 

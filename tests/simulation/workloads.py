@@ -27,22 +27,12 @@ APPS = {
 class WorldWithApps(World):
     def __init__(self, seed):
         super().__init__(seed)
-        self.keeps_state, self.stored_session = self.random.random() < 0.5, None
         self.jobs, self.serve, self.runs, self.sick = {}, {}, Counter(), set()
 
     def start_gcs(self):
-        if self.keeps_state and self.stored_session:
-            self.session = self.stored_session
-            return
+        if not (self.keeps_state and self.stored_session):
+            self.jobs, self.serve = {}, {"theirs": {"name": "theirs"}}
         super().start_gcs()
-        self.stored_session, self.jobs = self.session, {}
-        self.serve = {"theirs": {"name": "theirs"}}
-
-    def stop_ray(self, machine):
-        is_waiting = self.keeps_state and self.session is None and machine.raylet
-        if is_waiting and not (machine.botched or self.may_disrupt(machine)):
-            raise Violation("a worker was stopped while the head was away")
-        super().stop_ray(machine)
 
     def status_of(self, job):
         return "RUNNING" if self.now < job["ends_at"] else job["ending"]
@@ -167,12 +157,14 @@ class WorkloadSimulation(Simulation):
         super().__init__(seed, verbose)
         checks = (HealthCheck("fan", "true", every_s=20, failures=2),)
         types = {name: replace(t, health_checks=checks) for name, t in self.spec.node_types.items()}
-        config = {"gcs_storage": "disk"} if self.world.keeps_state else {}
-        self.spec = replace(self.spec, node_types=types, apps=APPS, config=config)
+        self.spec = replace(self.spec, node_types=types, apps=APPS)
 
     def _may_disrupt(self, machine):
         was_sick = machine.instance.id in self.excused and not machine.instance.is_head
         return was_sick or super()._may_disrupt(machine)
+
+    def _may_end_work(self, machine):
+        return machine.instance.id in self.excused or super()._may_end_work(machine)
 
     def mishap(self):
         world, draw = self.world, self.world.random

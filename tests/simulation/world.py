@@ -35,6 +35,8 @@ class Raylet:
     dead_at: float | None = None
     #: When the bad revision that it was started with kills it.
     doomed_at: float = float("inf")
+    #: It died while the head was away, and the GCS knows it only from its store.
+    is_restored: bool = False
 
 
 @dataclass
@@ -69,8 +71,9 @@ class World:
         self.session = None
         self.gcs_at = 0.0
         self.pending_tasks = 0
-        #: Tells whether the operator has asked for a machine's work to be ended.
-        self.may_disrupt = lambda machine: False
+        self.keeps_state, self.stored_session = self.random.random() < 0.5, None
+        #: Tell whether a machine may be drained, and whether its work may also be ended.
+        self.may_disrupt = self.may_end_work = lambda machine: False
         self._count = 0
 
     def chance(self, weight=1.0):
@@ -112,16 +115,30 @@ class World:
         self.raylets.append(machine.raylet)
 
     def start_gcs(self):
-        self.session, self.raylets = self.unique("session"), []
+        if not (self.keeps_state and self.stored_session):
+            self.session = self.stored_session = self.unique("session")
+            self.raylets = []
+            return
+        self.session = self.stored_session
+        for raylet in self.raylets:
+            if raylet.instance.is_head:
+                raylet.dead_at = 0.0
+            elif raylet.dead_at is not None and raylet.dead_at > self._head_left_at:
+                raylet.dead_at, raylet.is_restored = self.now + DEATH_LAG_S[1], True
 
     def stop_ray(self, machine):
         """What the controller does to a machine, as against what befalls it."""
         if not machine.ours:
             raise Violation(f"touched {machine.instance.id}, which is another cluster's")
-        if self.is_serving(machine) and not machine.botched and not self.may_disrupt(machine):
-            if machine.instance.is_head:
+        raylet, serves = machine.raylet, self.is_serving(machine)
+        waits = raylet and self.keeps_state and self.session is None
+        if (serves or waits) and not machine.botched:
+            if waits and not self.may_disrupt(machine):
+                raise Violation("a worker was stopped while the head was away")
+            if machine.instance.is_head and not self.may_disrupt(machine):
                 raise Violation("a healthy head was stopped unasked")
-            if machine.raylet.tasks or machine.raylet.driver_until > self.now:
+            is_busy = any(end > self.now for end in raylet.tasks) or raylet.driver_until > self.now
+            if is_busy and not self.may_end_work(machine):
                 raise Violation(f"busy {machine.instance.id} was stopped")
         self.kill_raylet(machine, lag=0)
         machine.has_processes = False
@@ -131,7 +148,7 @@ class World:
         if raylet:
             raylet.dead_at, raylet.tasks = self.now + lag, []
             if machine.instance.is_head:
-                self.session = None
+                self.session, self._head_left_at = None, self.now
 
     def cut_power(self, machine, seconds):
         self.kill_raylet(machine, lag=DEATH_LAG_S[1])
@@ -155,6 +172,8 @@ class World:
                 raylet.idle_since = min(self.now, max(raylet.tasks))
             raylet.tasks = [end for end in raylet.tasks if end > self.now]
             if raylet.draining and not raylet.tasks:
+                if raylet.driver_until > self.now and not self.may_end_work(machine):
+                    raise Violation(f"busy {machine.instance.id} lost its driver to a drain")
                 self.kill_raylet(machine, lag=0)
             while self.pending_tasks and len(raylet.tasks) < CPUS and not raylet.draining:
                 raylet.tasks.append(self.now + self.random.uniform(5, 200))

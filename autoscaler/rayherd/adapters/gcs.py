@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 # Read when gRPC loads. We only ever fork in order to exec, and its logs are not for operators.
@@ -66,8 +66,7 @@ class Gcs:
         except GcsError:
             self.close()
             raise
-        #: It answers anyone who can connect.
-        self.is_open = not self._metadata and tls is None
+        self.asks_for_token, self.is_encrypted = bool(self._metadata), tls is not None
         # With the id, a decision made about one head can never reach the next.
         self._metadata.append(("ray_cluster_id", reply.cluster_id.hex()))
 
@@ -94,8 +93,7 @@ class Gcs:
 
     def drivers(self) -> frozenset[str]:
         """The ids of the nodes that have a live driver."""
-        request = message("JobsRequest")(limit=MOST_JOBS, skip_submissions=1, skip_running_tasks=1)
-        jobs = self._call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request, "JobsReply").jobs
+        jobs = self._jobs(MOST_JOBS).jobs
         if len(jobs) < MOST_JOBS:
             return frozenset(job.driver.node_id.hex() for job in jobs if not job.is_dead)
         # Ray cannot leave out the jobs that have ended, but it can the processes that have.
@@ -104,6 +102,10 @@ class Gcs:
             "/ray.rpc.WorkerInfoGcsService/GetAllWorkerInfo", request, "WorkersReply"
         )
         return frozenset(w.address.node_id.hex() for w in reply.workers if w.kind == _DRIVER)
+
+    def _jobs(self, limit: int | None) -> Any:
+        request = message("JobsRequest")(limit=limit, skip_submissions=1, skip_running_tasks=1)
+        return self._call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request, "JobsReply")
 
     def raylet_ports(self) -> dict[str, tuple[str, int]]:
         nodes = self._call(_NODES + "GetAllNodeInfo", None, "NodeInfoReply").nodes
@@ -165,10 +167,10 @@ class Gcs:
             _KV + "InternalKVPut", message("PutRequest")(**_CORDONS, value=value, overwrite=1)
         )
 
-    def work(self) -> dict[str, list[str]]:
+    def work(self, nodes: Set[str]) -> dict[str, list[str]]:
         actors = self._call(gcs_work.ACTORS, gcs_work.actors_request(), "ActorsReply")
         tasks = self._call(gcs_work.TASKS, gcs_work.tasks_request(), "TasksReply")
-        return gcs_work.read_work(actors, tasks)
+        return gcs_work.read_work(actors, tasks, self._jobs(None), nodes)
 
     def close(self) -> None:
         self._channel.close()

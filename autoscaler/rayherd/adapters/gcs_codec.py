@@ -59,6 +59,8 @@ def _node(node: Any) -> RayNode:
         dict(node.labels.items()),
         frozenset(m.removeprefix(_GANG_LABEL) for m in marks if m.startswith(_GANG_LABEL)),
         node.idle_ms / 1000,
+        # A node that is known only from the store is listed as busy, with nothing in use.
+        node.status in _STATUS or bool(node.activity) or node.available != node.total,
     )
 
 

@@ -69,12 +69,13 @@ class GcsLink:
             raise DashboardError("the head runs none")
         address = address.rpartition("://")[2].strip("[]")
         causes: list[str] = []
-        # The dashboard speaks plain HTTP, so with SSH the token does not cross the network bare.
-        for route, target in self._routes(head, address, int(port), causes, first=_TUNNEL):
+        routes = self._routes(head, address, int(port), causes, first=_TUNNEL)
+        # The dashboard speaks plain HTTP, so only SSH keeps the token from being read.
+        needs_ssh = head and not head.local and self.is_encrypted and not self.refuses_tokens
+        for route, target in (each for each in routes if each[0] == _TUNNEL or not needs_ssh):
+            found = Dashboard(target, "" if self.refuses_tokens else token)
             try:
-                (found := Dashboard(target, "" if self.is_open else token)).call(
-                    "GET", "/api/version"
-                )
+                found.call("GET", "/api/version")
             except DashboardError as error:
                 causes.append(f"{route}: {error}")
             else:
@@ -88,7 +89,15 @@ class GcsLink:
     @property
     def is_open(self) -> bool:
         """The GCS that was last read asks for neither a token nor a certificate."""
-        return bool(self.gcs and self.gcs.is_open)
+        return self.refuses_tokens and not self.is_encrypted
+
+    @property
+    def refuses_tokens(self) -> bool:
+        return bool(self.gcs and not self.gcs.asks_for_token)
+
+    @property
+    def is_encrypted(self) -> bool:
+        return bool(self.gcs and self.gcs.is_encrypted)
 
     def close(self) -> None:
         if self.gcs:

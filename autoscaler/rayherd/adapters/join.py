@@ -7,7 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
-from rayherd.api import Installer, JoinData, NodeType
+from rayherd.api import Installer, JoinData, NodeType, file_name
 
 _RAY_START = re.compile(r"(?<![\w.-])ray\s+start(?=\s)")
 
@@ -35,6 +35,8 @@ def join_data(installer: Installer, node_type_name: str, head_address: str, toke
     script = [
         "#!/bin/bash",
         f"token={shlex.quote(token)}",
+        f"cluster={file_name(spec.name)}",
+        f"installers_prelude={shlex.quote(installer.join_prelude(node_type_name))}",
         f"prelude={shlex.quote(prelude)}",
         f"commands=({shlex.join(_commands(node_type, installer.activation()))})",
         Path(__file__).with_suffix(".sh").read_text(),

@@ -4,13 +4,17 @@
 
 : "${RAY_CLOUD_INSTANCE_ID:?must be set to the id of this instance}"
 
+folder=~/.rayherd/$cluster/$RAY_CLOUD_INSTANCE_ID
+(umask 077 && mkdir -p "$folder/env.d") || exit
+trap 'rm -rf "$folder"' EXIT
+trap 'exit 143' TERM
 if [[ $token ]]; then
-  RAY_AUTH_TOKEN_PATH=$(mktemp) || exit
-  export RAY_AUTH_TOKEN_PATH
-  trap 'rm -f "$RAY_AUTH_TOKEN_PATH"' EXIT
-  trap 'exit 143' TERM
-  printf %s "$token" >"$RAY_AUTH_TOKEN_PATH"
+  (umask 077 && printf %s "$token" >"$folder/token") || exit
+  printf 'unset RAY_AUTH_TOKEN; export RAY_AUTH_MODE=${RAY_AUTH_MODE:-token} RAY_AUTH_TOKEN_PATH=%q\n' \
+    "$folder/token" >"$folder/env.d/auth.sh"
 fi
+eval "$installers_prelude"
+prelude=$(cat "$folder"/env.d/*.sh 2>/dev/null)$'\n'$prelude
 
 # `ray stop` would end the user's other Ray nodes on a shared machine, and a new machine has none
 # to stop. Under extdebug, bash skips a command for which the DEBUG trap fails.

@@ -1,9 +1,11 @@
-"""Ray's auth token, kept where Ray keeps it and never in the state."""
+"""Ray's auth token. Each cluster has its own, which is never in the state."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from rayherd.api import file_name, write_private
@@ -17,31 +19,35 @@ class TokenError(Exception):
 
 
 class Token:
-    def __init__(self, spec: ClusterSpec) -> None:
+    def __init__(self, spec: Callable[[], ClusterSpec]) -> None:
+        """A pass may learn more of the spec, so it is asked for each time."""
         self._spec = spec
-        self._default = Path.home() / ".ray" / "auth_token"
-        # For a cluster whose token is not this controller's default one.
-        self._own = Path.home() / ".ray" / "rayherd" / file_name(spec.name)
+        self.path = Path.home() / ".ray" / "rayherd" / file_name(spec().name)
+        #: The head's, for a command that may write no file.
         self._learnt = ""
 
     @property
     def chosen_by(self) -> str:
         """The setting by which the operator has named the token; empty if there is none."""
-        if any(mount.target in _MOUNT_TARGETS for mount in self._spec.mounts):
+        if any(mount.target in _MOUNT_TARGETS for mount in self._spec().mounts):
             return "file_mounts"
         return next((n for n in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(n)), "")
 
     def find(self) -> str:
         """The token; empty if there is none yet, or if auth is disabled."""
-        if self._spec.auth_mode == "disabled":
+        spec, source = self._spec(), self.chosen_by
+        if spec.auth_mode == "disabled":
             return ""
-        source = self.chosen_by
         if not source:
-            return self._learnt or _read(self._own) or _read(self._default)
+            token = self._learnt or _read(self.path)
+            # Ray's own file is for a head that something else, or rayherd 0.1, has started.
+            if token or (spec.starts_head and not spec.old_defaults):
+                return token
+            return _read(Path.home() / ".ray" / "auth_token")
         if source == "RAY_AUTH_TOKEN":
             token = _checked(os.environ[source])
         elif source == "file_mounts":
-            token = _read(next(m.source for m in self._spec.mounts if m.target in _MOUNT_TARGETS))
+            token = _read(next(m.source for m in spec.mounts if m.target in _MOUNT_TARGETS))
         else:
             token = _read(Path(os.environ[source]))
         if not token:
@@ -49,28 +55,25 @@ class Token:
         return token
 
     def find_or_create(self) -> str:
-        if not self.find() and self._spec.auth_mode != "disabled":
-            self._default.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fresh = self._default.with_name(f".token-{os.getpid()}")
+        if not self.find() and self._spec().auth_mode != "disabled":
+            fresh = self.path.with_name(f".token-{os.getpid()}")
             write_private(fresh, secrets.token_hex(32))
-            try:
-                if self._default.exists() and not _read(self._default):
-                    self._default.unlink()
-                os.link(fresh, self._default)  # Unlike a rename, it loses to another cluster's.
-            except FileExistsError:
-                pass
-            finally:
-                fresh.unlink()
+            if self.path.exists() and not _read(self.path):
+                self.path.unlink()
+            with contextlib.suppress(FileExistsError):
+                os.link(fresh, self.path)  # Unlike a rename, it loses to another command's.
+            fresh.unlink()
         return self.find()
 
     def learn(self, token: str, keep: bool) -> None:
-        """Use the token that a running head holds."""
-        self._learnt = _checked(token)
+        """Use the token that the head holds."""
         if keep:
-            write_private(self._own if _read(self._default) else self._default, self._learnt)
+            write_private(self.path, _checked(token))
+        else:
+            self._learnt = _checked(token)
 
     def forget(self) -> None:
-        self._own.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> str:

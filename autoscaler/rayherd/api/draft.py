@@ -45,6 +45,8 @@ class Draft:
     hooks: dict[KeyPath, Hook] = field(default_factory=dict)
     #: The flags that `up` was given for Ansible.
     run_options: RunOptions = field(default_factory=RunOptions)
+    #: Some of the cluster's machines run a join script.
+    has_join_scripts: bool = False
 
     def error(self, key: KeyPath, message: str) -> None:
         """Refuse the file. Give the cause and the fix."""

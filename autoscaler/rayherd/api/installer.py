@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol
 from rayherd.api.plugin import Plugin
 from rayherd.model.checks import HealthCheck
 from rayherd.model.events import Notice
-from rayherd.model.install import Assignment, HostFacts, Outcome, Stamp
+from rayherd.model.install import Assignment, HostFacts, Outcome, Stamp, Step
 from rayherd.model.machines import Host, Instance
 from rayherd.model.spec import ClusterSpec, Mount
 
@@ -88,6 +88,8 @@ class Installer(Plugin, ABC):
     #: Cerberus rules for the keys that it adds to the top level, and to each node type.
     cluster_schema: ClassVar[Mapping[str, Any]] = {}
     node_type_schema: ClassVar[Mapping[str, Any]] = {}
+    #: Those of its keys that `join_prelude` brings to machines that start Ray themselves.
+    join_keys: ClassVar[Collection[str]] = ()
 
     @abstractmethod
     def fingerprints(self, node_type: str) -> Stamp:
@@ -96,6 +98,16 @@ class Installer(Plugin, ABC):
     @abstractmethod
     def apply(self, assignments: Sequence[Assignment], job: Job) -> None:
         """Do each assignment and report it. Blocks, in a job. No host may hold up another."""
+
+    def shared_settings(self) -> str:
+        """A hash of the settings that the head and the workers can only change together."""
+        return ""
+
+    def join_prelude(self, node_type: str) -> str:
+        """Bash text that a join script runs first. `$folder` is the node's private folder, and
+        the node's commands run each file `$folder/env.d/*.sh`. Called in a job.
+        """
+        return ""
 
     def inspect(self, instances: Sequence[Instance], head: Host | None) -> Iterator[Outcome]:
         """Look at hosts, side by side, and yield each one's facts or failure as it arrives."""
@@ -122,6 +134,14 @@ class Installer(Plugin, ABC):
 
     def read_token(self, head: Instance) -> str | None:
         """The auth token that the head holds, for a controller that lacks it."""
+        return None
+
+    def follow_head(self, head: Instance, facts: HostFacts) -> bool:
+        """Fetch the cluster's credentials if the head holds others, and tell whether it did."""
+        return False
+
+    def connected_addresses(self, host: Host, port: int) -> set[str] | None:
+        """The other machines that have a connection to that port; None if that was not seen."""
         return None
 
     def closed_ports(
@@ -206,6 +226,10 @@ class Installer(Plugin, ABC):
     def export(self, instances: Sequence[Instance], directory: Path) -> Sequence[str]:
         """Write an inventory for plain Ansible into the empty `directory`, and return warnings."""
         raise NotImplementedError
+
+    def selection(self, instances: Sequence[Instance]) -> tuple[set[str], set[Step]]:
+        """The instances' ids, and the steps, that `spec.run_options` lets `run_once` reach."""
+        return {instance.id for instance in instances}, set(Step)
 
     def run_once(
         self, instances: Sequence[Instance], token: str, say: Callable[[str], None]

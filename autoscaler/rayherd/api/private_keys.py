@@ -1,4 +1,4 @@
-"""Keeping the cluster's private keys on the controller when files are copied."""
+"""Keeping the controller's secret files on the controller when files are copied."""
 
 from __future__ import annotations
 
@@ -11,37 +11,61 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rayherd.api._capture import capture
+from rayherd.api.ansible import AnsibleConfig
 from rayherd.api.data import data_directory
+from rayherd.api.files import BadFile, read_text
 from rayherd.api.ssh import Ssh
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
 
 _KEY_OPTION = re.compile(r"""(?:(?<!\S)-i\s*|IdentityFile[= ]\s*)("[^"]+"|'[^']+'|\S+)""", re.I)
+_PASSWORD_SETTINGS = ("vault_password_file", "become_password_file", "connection_password_file")
+# The usual names count too, as a shell may name a file that cron or another cluster does not.
+_VAULT_PASSWORD_NAME = re.compile(r"\.?vault[-_]?pass(word)?(\.txt)?")
+_PASSWORD_VARIABLE = r"(?:\w*_)?pass|\w*pass(?:wd|word|phrase)"
+_PASSWORD_FILE = "a password file of Ansible's"
 
 
 class PrivateKeys:
-    """They are recognised by their contents, so a copy or a link under another name counts too."""
+    """SSH keys, a CA's key, Ray tokens, Ansible's password files and inventories with passwords.
+
+    They are recognised by their contents, so a copy or a link under another name counts too.
+    """
 
     def __init__(self, spec: ClusterSpec, hosts: Iterable[Host]) -> None:
-        self._contents: set[bytes] = set()
-        for name in {*_named_in_file(spec), *_used_for(spec, list(hosts))}:
-            with contextlib.suppress(OSError, RuntimeError):
-                path = spec.path.parent / Path(name).expanduser()
-                # With an agent, IdentityFile may name the public half.
-                if path.is_file() and b"PRIVATE KEY" in (content := path.read_bytes()):
-                    self._contents.add(content)
-        self._sizes = {len(content) for content in self._contents}
+        keys = {*_named_in_file(spec), *_used_for(spec, list(hosts))}
+        self._kinds: dict[bytes, str] = {}
+        for kind, names, sign in (
+            ("an inventory file with a password", _inventories_with_passwords(spec), b""),
+            (_PASSWORD_FILE, _password_files(spec), b""),
+            ("a Ray token", _tokens(spec), b""),
+            # With an agent, IdentityFile may name the public half.
+            ("a private key of this cluster", keys, b"PRIVATE KEY"),
+        ):
+            for name in names:
+                with contextlib.suppress(OSError, RuntimeError):
+                    path = spec.path.parent / Path(name).expanduser()
+                    if path.is_file() and (content := path.read_bytes()) and sign in content:
+                        self._kinds[content] = kind
+        self._sizes = {len(content) for content in self._kinds}
+
+    def kind_of(self, path: Path) -> str:
+        """What the file is, such as "a Ray token"; empty if it may be copied."""
+        try:
+            if not stat.S_ISREG((info := path.stat()).st_mode):
+                return ""
+            if _VAULT_PASSWORD_NAME.fullmatch(path.name):
+                return _PASSWORD_FILE
+            return self._kinds.get(path.read_bytes(), "") if info.st_size in self._sizes else ""
+        except OSError:
+            return ""
 
     def is_key(self, path: Path) -> bool:
-        try:
-            info = path.stat()
-            alike = stat.S_ISREG(info.st_mode) and info.st_size in self._sizes
-            return alike and path.read_bytes() in self._contents
-        except OSError:
-            return False
+        """Whether the file has to stay on the controller."""
+        return bool(self.kind_of(path))
 
     def inside(self, folder: Path) -> list[Path]:
-        """The keys under a folder, relative to it. Links are left out: rsync sends only a name."""
+        """Those under a folder, relative to it. Links are left out: rsync sends only a name."""
         files = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
         keys = (path for path in files if self.is_key(path) and not path.is_symlink())
         return sorted(path.relative_to(folder) for path in keys)
@@ -62,9 +86,44 @@ def _named_in_file(spec: ClusterSpec) -> Iterator[str]:
         yield from _in_options(auth.get("ssh_proxy_command", ""))
     yield spec.auth.key_file
     # Whoever has the key of the cluster's CA can pose as any node.
-    yield from map(str, data_directory(spec.name).glob("tls/ca.key"))
+    yield from map(str, data_directory(spec.name).glob("tls/*.key"))
     if isinstance(tls := spec.config.get("tls"), dict):
         yield tls.get("ca_key", "")
+
+
+def _tokens(spec: ClusterSpec) -> Iterator[str]:
+    """One that a mount names outright is meant for the hosts."""
+    folder, mounted = Path.home() / ".ray", {mount.source for mount in spec.mounts}
+    paths = (folder / "auth_token", folder / "rayherd-revisions.key", *folder.glob("rayherd/*"))
+    return (str(path) for path in paths if path not in mounted)
+
+
+def _password_files(spec: ClusterSpec) -> Iterator[str]:
+    with contextlib.suppress(BadFile, OSError):
+        settings = AnsibleConfig(spec.path.parent)
+        for option in (*_PASSWORD_SETTINGS, "vault_identity_list"):
+            texts = (settings.get("defaults", option, ""), os.getenv(f"ANSIBLE_{option.upper()}"))
+            for entry in ",".join(filter(None, texts)).split(","):
+                # An identity is LABEL@FILE.
+                name = os.path.expandvars(entry.strip().split("@", option.endswith("list"))[-1])
+                yield name
+                yield str((settings.path or spec.path).parent / name)
+
+
+def _inventories_with_passwords(spec: ClusterSpec) -> Iterator[str]:
+    """Those with a password in plain text, or with a variable that a password is made of."""
+    folders = {spec.path.parent, spec.path.parent / "playbooks"}
+    folders |= {source.parent for source in spec.inventories}
+    places = [*spec.inventories, *(f / n for f in folders for n in ("group_vars", "host_vars"))]
+    texts = {}
+    for path in (path for place in places for path in (place, *place.rglob("*"))):
+        with contextlib.suppress(BadFile):
+            texts[path] = read_text(path)
+    sets = r"""(?im)\b(?:{})["']?[ \t]*[=:][ \t]*["']?"""
+    template = sets.format(_PASSWORD_VARIABLE) + r"\{\{\s*(\w+)"
+    parts = {name for text in texts.values() for name in re.findall(template, text)}
+    plain = sets.format("|".join([_PASSWORD_VARIABLE, *parts])) + r"""(?!\{\{|!vault)[^\s"']"""
+    return (str(path) for path, text in texts.items() if re.search(plain, text))
 
 
 def _used_for(spec: ClusterSpec, hosts: list[Host]) -> Iterator[str]:

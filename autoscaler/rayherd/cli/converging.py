@@ -6,17 +6,20 @@ import contextlib
 import sys
 import time
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import replace
 from typing import Any
 
-from rayherd.api import Ssh
+from rayherd.api import Ssh, file_name
 from rayherd.cli import ansible_flags, failures, partial_run, progress
 from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import add_up_options, add_verbose, add_yes, cluster_command
 from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
+from rayherd.cli.plan_diff import ended_work, work_text
 from rayherd.cli.summary import summary
+from rayherd.cli.withheld import withheld_files
 from rayherd.model.events import Severity
-from rayherd.model.passes import Plan, Policy
+from rayherd.model.passes import Policy
 from rayherd.model.phases import SERVING
 from rayherd.model.state import Scope
 from rayherd.reconciler import loops
@@ -89,7 +92,7 @@ def up(options: Namespace) -> int:
     ) as cluster:
         cluster.token.find()  # A token setting that yields none is bad input.
         if cluster.spec.run_options.partial:
-            return partial_run.run(cluster, policy, options, _ask)
+            return partial_run.run(cluster, policy, options, agrees)
         if policy.take_over and not options.yes and not _ask("End any other Ray on these hosts?"):
             raise loops.Declined
         with ansible_flags.showing_output(cluster):
@@ -126,10 +129,9 @@ def converge(
         complain(line)
     view, began = view or progress.choose(silent=False), time.time()
 
-    def confirm(plan: Plan) -> bool:
+    def confirm(result: Pass) -> bool:
         view.pause()
-        complain(f"This ends Ray, and any work in it, on some hosts:\n{change_table(plan.changes)}")
-        return _ask("Go ahead?")
+        return agrees(cluster, result)
 
     try:
         result = view.follow(loops.converge(cluster, policy, confirm if ask else None))
@@ -138,6 +140,9 @@ def converge(
         raise
     if policy.scope is Scope.DOWN and result.ok:
         _hang_up(cluster, result)
+    if policy.scope is Scope.FULL:
+        notices = (*withheld_files(result), *result.plan.notices)
+        result = replace(result, plan=replace(result.plan, notices=notices))
     findings = _diagnose(cluster, result, began)
     if as_json:
         print_json(summary(result, since=began) | {"findings": findings})
@@ -161,6 +166,12 @@ def _diagnose(cluster: Cluster, result: Pass, began: float) -> list[dict[str, An
     from rayherd.cli.remote.doctor import diagnose
 
     return [f for f in diagnose(cluster, result, hosts) if f["severity"] == Severity.ERROR]
+
+
+def agrees(cluster: Cluster, result: Pass) -> bool:
+    changes, work = change_table(result.plan.changes), work_text(ended_work(cluster, result))
+    complain(f"This ends Ray, and any work in it, on some hosts:\n{changes}{work}")
+    return _ask("Go ahead?")
 
 
 def _ask(question: str) -> bool:
@@ -196,3 +207,5 @@ def _conclude(result: Pass, policy: Policy, began: float) -> None:
         has_worked = result.plan.changes or any(e.kind != "cluster" for e in result.plan.events)
         effort = took if has_worked else "nothing to do"
         say(f"{name} is up: the head and {workers} ({effort}).")
+        if result.seen.traits.installs_head and not result.spec.old_defaults:
+            say(f"To use it in a login of your own: source ~/.rayherd/{file_name(name)}/activate")

@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import json
 import os
-import secrets
 import shlex
 import socket
 import subprocess
@@ -53,14 +52,15 @@ def demo(_: Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="rayherd-demo-", dir="/tmp") as name:
         folder, port = Path(name), _free_port()
         _isolate(folder)
-        with Cluster(_write_cluster(folder, port)) as cluster:
+        with Cluster(_write_cluster(folder, port), overrides={}) as cluster:
             try:
                 say("Bringing up a head and two workers on this machine.")
                 code = converge(cluster, Policy(Scope.FULL, time.time()))
                 if code == Exit.OK:
                     table = status.render(status.report_of(cluster))
                     say(f"\n{table}\n\nRunning a task on each worker.")
-                    task = [sys.executable, "-c", _TASK, f"{_ADDRESS}:{port}", *_WORKERS]
+                    task = ["bash", "-c", 'source ~/.rayherd/*/activate && exec "$@"', "bash"]
+                    task += [sys.executable, "-c", _TASK, f"{_ADDRESS}:{port}", *_WORKERS]
                     code = Exit.FAILED if subprocess.run(task, cwd=folder).returncode else Exit.OK
             finally:
                 say("\nTaking it down.")
@@ -73,13 +73,10 @@ def _isolate(folder: Path) -> None:
     """Keep apart from the user's own files, and from any Ray that already runs."""
     for name in [name for name in os.environ if name.startswith(("RAY_", "ANSIBLE_", "XDG_"))]:
         del os.environ[name]
-    (folder / "token").write_text(secrets.token_hex(32))
     os.environ |= {
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
         "HOME": str(folder),
         "RAY_TMPDIR": str(folder),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
         "RAY_USAGE_STATS_ENABLED": "0",
     }
 

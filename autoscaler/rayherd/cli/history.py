@@ -15,7 +15,7 @@ from rayherd.cli import failures
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command, natural
 from rayherd.cli.output import duration, event_line, print_json, say
-from rayherd.cli.summary import summary
+from rayherd.cli.summary import UNKNOWN, last_seen_text, summary
 from rayherd.config.loader import cluster_name
 from rayherd.model.passes import Policy
 from rayherd.model.phases import LIFECYCLE, Phase
@@ -88,6 +88,7 @@ def explain(options: Namespace) -> int:
                 "host": name,
                 "state": state,
                 "why": why,
+                "last_seen": entry.get("last_seen"),
                 "next": next_step,
                 "failure": failure,
                 "evidence": evidence,
@@ -96,6 +97,8 @@ def explain(options: Namespace) -> int:
         )
         return Exit.OK
     since = f" for {duration(time.time() - entry['since'])}" if "since" in entry else ""
+    if state == UNKNOWN:
+        since, why = "", ", ".join(filter(None, (why, last_seen_text(entry))))
     if failure and state == "backed_off":
         why = "its last node has failed"  # The next lines say how, and when it is tried again.
     say(f"{name} is {state.replace('_', ' ')}{since}: {why}.\n{next_step}")
@@ -141,6 +144,8 @@ def _what_would_change_it(result: Pass, name: str, entry: dict[str, Any]) -> str
         return (
             f"It {idle}. It leaves after {limit} idle, unless a driver or waiting demand needs it."
         )
+    if phase == UNKNOWN:
+        return "Nothing is done about it until it can be seen."
     if phase:
         stage = LIFECYCLE[phase]
         limit = (

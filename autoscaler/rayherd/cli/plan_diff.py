@@ -6,10 +6,12 @@ import difflib
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from rayherd.api import mask, names_a_credential
 from rayherd.cli.masked_config import masked_config
+from rayherd.cli.output import table
 from rayherd.model.spec import ClusterSpec
 from rayherd.reconciler.cluster import Cluster, Pass
 
@@ -53,12 +55,18 @@ def _hide(entry: re.Match[str]) -> str:
 
 
 def ended_work(cluster: Cluster, result: Pass) -> dict[str, list[str]] | None:
-    """By host, the actors and tasks on each node that would stop. None if Ray cannot be asked."""
+    """By host, the drivers, actors and tasks that the plan ends. None if Ray cannot be asked."""
     stopping = {change.host for change in result.plan.changes if change.disruptive}
-    if (work := cluster.running_work() if stopping else {}) is None:
+    hosts = {n.ray.node_id: n.name for n in result.plan.observed.nodes.values() if n.ray.node_id}
+    ids = {node_id for node_id, host in hosts.items() if host in stopping}
+    if (work := cluster.work_ended_with(ids) if ids else {}) is None:
         return None
-    return {
-        node.name: [mask(what) for what in work[node.ray.node_id]]
-        for node in result.plan.observed.nodes.values()
-        if node.name in stopping and node.ray.node_id in work
-    }
+    return {host: list(map(mask, work[key])) for key, host in hosts.items() if key in work}
+
+
+def work_text(work: Mapping[str, list[str]] | None) -> str:
+    """A paragraph to follow a table of changes."""
+    if work is None:
+        return "\n\nRay cannot be asked which work this would end."
+    rows = [(host, ", ".join(names)) for host, names in work.items()]
+    return f"\n\nThis would end the following work:\n{table(rows, indent='  ')}" if rows else ""

@@ -12,8 +12,8 @@ from rayherd.cli.converging import up_policy
 from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Exit
 from rayherd.cli.options import add_up_options, cluster_command
-from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say, table
-from rayherd.cli.plan_diff import changed_lines, ended_work
+from rayherd.cli.output import change_table, complain, count, notice_line, print_json, say
+from rayherd.cli.plan_diff import changed_lines, ended_work, work_text
 from rayherd.config.loader import load
 from rayherd.model.passes import Policy
 from rayherd.reconciler.cluster import Cluster
@@ -23,9 +23,7 @@ def configure_plan(parser: ArgumentParser) -> None:
     cluster_command(parser, plan)
     add_up_options(parser)
     parser.add_argument("--unattended", action="store_true", help="show what `reconcile` would do")
-    parser.add_argument(
-        "-D", "--diff", action="store_true", help="also show the edited lines, and the work at risk"
-    )
+    parser.add_argument("-D", "--diff", action="store_true", help="also show the edited lines")
 
 
 def configure_validate(parser: ArgumentParser) -> None:
@@ -61,10 +59,10 @@ def plan_report(options: Namespace) -> dict[str, Any]:
             "overrides": cluster.plugins.ask_installer(lambda i: list(i.overrides())),
             "notices": result.plan.notices,
             "problems": cluster.problems,
+            "ended_work": ended_work(cluster, result),
         }
         if options.diff:
             report["diff"] = changed_lines(cluster, result)
-            report["ended_work"] = ended_work(cluster, result)
     return report
 
 
@@ -76,13 +74,12 @@ def _show(report: Mapping[str, Any]) -> None:
         say(line)
     if report.get("diff"):
         say("\n".join(report["diff"]) + "\n")
-    changes, work = report["changes"], report.get("ended_work", {})
-    say(f"{count(len(changes), 'change')}:\n{change_table(changes)}" if changes else "No changes.")
-    if work is None:
-        say("\nRay cannot be asked which work this would end.")
-    elif work:
-        rows = [(host, ", ".join(names)) for host, names in work.items()]
-        say(f"\nThis would end the following work:\n{table(rows, indent='  ')}")
+    changes, work = report["changes"], work_text(report["ended_work"])
+    say(
+        f"{count(len(changes), 'change')}:\n{change_table(changes)}{work}"
+        if changes
+        else "No changes."
+    )
 
 
 def validate(options: Namespace) -> int:

@@ -146,8 +146,9 @@ def undo(options: Namespace) -> int:
             )
         if amendments.needs_another_head(state, latest, target, before.spec):
             raise Refused(
-                "That revision has another version of Ray, which workers cannot return to without "
-                "the head. Restore the cluster file, and run `rayherd up`."
+                "That revision has another version of Ray, or other security or storage, which "
+                "workers cannot return to without the head. Restore the cluster file, and run "
+                "`rayherd up`."
             )
         worker_types = [t.name for t in before.spec.worker_types if t.name in target.templates]
         cluster.amend(

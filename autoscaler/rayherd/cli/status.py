@@ -20,7 +20,7 @@ from rayherd.cli.output import (
     say,
     table,
 )
-from rayherd.cli.summary import summary
+from rayherd.cli.summary import UNKNOWN, last_seen_text, summary
 from rayherd.model.passes import Policy
 from rayherd.reconciler.cluster import Cluster
 
@@ -136,19 +136,20 @@ def _node_row(node: Mapping[str, Any], now: float) -> tuple[str, ...]:
     if node["phase"] == "running" and node["idle_s"] is not None:
         note = f"idle for {duration(node['idle_s'])}"
     notes = ["head" if node["head"] else "", node["hold"], node["hold_reason"], note]
+    notes.append(last_seen_text(node))
     return (
         node["host"],
         node["node_type"],
         node["phase"],
-        duration(now - node["since"]),
+        "" if node["phase"] == UNKNOWN else duration(now - node["since"]),
         f"{_bar(cpu, 8)} {_amounts('CPU', cpu)}" if cpu else "",
         ", ".join(filter(None, notes)) + price_note(node["price_per_hour"]),
     )
 
 
 def _app_row(app: Mapping[str, Any], now: float) -> tuple[str, ...]:
-    lasted = duration(now - app["since"]) if app["since"] else ""
-    note = app["message"] or app["submission_id"] or ""
+    lasted = duration(now - app["since"]) if app["since"] and app["phase"] != UNKNOWN else ""
+    note = last_seen_text(app) or app["message"] or app["submission_id"] or ""
     return app["name"], app["kind"], app["phase"], lasted, note
 
 

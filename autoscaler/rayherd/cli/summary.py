@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Mapping
 from typing import Any
 
 from rayherd.cli import failures
-from rayherd.model.apps import AppPhase, AppRecord, submission_id
+from rayherd.cli.output import clock, duration
+from rayherd.model.apps import ACTIVE, AppPhase, AppRecord, submission_id
 from rayherd.model.demand import RayNode, RayStatus
 from rayherd.model.node import Node
+from rayherd.model.phases import SERVING, Phase
 from rayherd.model.sizing import Unmet
 from rayherd.model.state import ClusterState, host_key
 from rayherd.planning.checks.diagnosis import checks_of, sick_hosts
 from rayherd.reconciler.cluster import Pass
+
+UNKNOWN = "unknown"
 
 
 def summary(result: Pass, state: ClusterState | None = None, since: float = 0.0) -> dict[str, Any]:
@@ -71,11 +77,38 @@ def _use(node: RayNode) -> dict[str, dict[str, float]]:
     }
 
 
+def why_unknown(result: Pass, state: ClusterState, node: Node) -> str:
+    """Why the phase on record, if it says that Ray runs there, cannot be vouched for."""
+    if node.phase not in (*SERVING, Phase.DRAINING):
+        return ""
+    if result.seen.ray is None:
+        return "Ray cannot be seen"
+    is_confirmed = node.is_head or node.ray.epoch == state.record.epoch
+    return "" if is_confirmed else "it has not been seen working with the restarted head"
+
+
+def node_phase(result: Pass, state: ClusterState, node: Node) -> str:
+    return UNKNOWN if why_unknown(result, state, node) else node.phase
+
+
+def app_phase(result: Pass, app: AppRecord) -> str:
+    may_change = app.phase in (*ACTIVE, AppPhase.STOPPING)
+    return UNKNOWN if may_change and result.seen.apps is None else app.phase
+
+
+def last_seen_text(entry: Mapping[str, Any]) -> str:
+    """For a node or an application of the summary; empty unless its phase is unknown."""
+    when = entry.get("last_seen")
+    return f"last seen {clock(when)} ({duration(time.time() - when)} ago)" if when else ""
+
+
 def _nodes(result: Pass, state: ClusterState) -> list[dict[str, Any]]:
     in_ray = {node.node_id: node for node in (result.seen.ray.nodes if result.seen.ray else ())}
     nodes = []
     for node in sorted(state.nodes.values(), key=lambda node: not node.is_head):
-        ray_node = in_ray.get(node.ray.node_id)
+        doubt = why_unknown(result, state, node)
+        ray_node = None if doubt else in_ray.get(node.ray.node_id)
+        last_seen = result.seen_at.get("head" if node.is_head else "workers")
         host = node.instance.host if node.instance else None
         cordon = state.record.cordons.active.get(node.name)
         nodes.append(
@@ -85,9 +118,10 @@ def _nodes(result: Pass, state: ClusterState) -> list[dict[str, Any]]:
                 "node_type": node.node_type,
                 "price_per_hour": _price(result, node),
                 "head": node.is_head,
-                "phase": node.phase,
+                "phase": node_phase(result, state, node),
+                "last_seen": last_seen if doubt else None,
                 "since": node.since,
-                "reason": node.reason,
+                "reason": doubt or node.reason,
                 "hold": cordon and cordon.kind,
                 "hold_reason": cordon and cordon.reason,
                 "instance_id": node.instance and node.instance.id,
@@ -151,7 +185,8 @@ def _apps(result: Pass, state: ClusterState) -> list[dict[str, Any]]:
         {
             "name": name,
             "kind": "job" if app.is_job else "serve",
-            "phase": app.phase,
+            "phase": app_phase(result, app),
+            "last_seen": result.seen_at.get("apps") if app_phase(result, app) == UNKNOWN else None,
             "since": app.since or None,
             "submission_id": submission_id(name, app.attempt)
             if app.is_job and app.attempt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from rayherd.config.schema import cluster_schema, node_type_schema
 from rayherd.config.validation import validate
 from rayherd.deadline import call_within
 from rayherd.model.events import Problem, Severity
+from rayherd.model.passes import Traits
 from rayherd.model.spec import ClusterSpec, RunOptions, Timeouts
 from rayherd.registry import PluginError, Registry, describe
 
@@ -94,6 +95,9 @@ def load(
                 _prepare_provider(part, own, installer)
         with providers.hidden(draft, parts):
             _prepare_provider(draft, provider, installer)
+        draft.has_join_scripts = any(
+            p and p.starts_ray for p in (provider, *own_providers.values())
+        )
         _run_plugin_code(draft, installer, partial(installer.prepare, draft))
         checks.check_node_types(draft, needs_head=provider.manages_head)
     health_checks.check(draft)
@@ -103,7 +107,38 @@ def load(
     if draft.failed or not provider or not installer:
         raise BadInput(draft.problems)
     spec = providers.with_providers(build(draft, plugins, apps), parts)
+    spec = _with_starters(spec, registry)
     return Loaded(spec, _in_order(draft.problems), provider, installer, registry)
+
+
+def traits_of(
+    provider: type[Provider], installer: type[Installer], section: Mapping[str, Any], is_own: bool
+) -> Traits:
+    """`is_own` is true of a node type's own provider."""
+    installs = installer.manages_hosts and not provider.starts_ray
+    starts_itself = section.get("disable_node_updaters") or (
+        is_own and provider.default_installer == "none"
+    )
+    return Traits(
+        reuses_hosts=provider.reuses_hosts,
+        manages_head=provider.manages_head,
+        installs_head=installs,
+        installs_workers=installs and not starts_itself,
+        starts_ray=provider.starts_ray,
+    )
+
+
+def _with_starters(spec: ClusterSpec, registry: Registry) -> ClusterSpec:
+    installer = registry.installer(spec.installer)
+    top, *own = (
+        traits_of(registry.provider(each.provider), installer, each.provider, each is not spec)
+        for each in (spec, *spec.providers.values())
+    )
+    return replace(
+        spec,
+        starts_head=top.manages_head and (top.installs_head or top.starts_ray),
+        starts_workers=all(each.installs_workers or each.starts_ray for each in (top, *own)),
+    )
 
 
 def with_plugins(spec: ClusterSpec) -> Loaded:

@@ -87,7 +87,7 @@ def warn_of_unused_keys(draft: Draft, provider: type[Provider], installer: type[
     holders += [((TYPES, name), own) for name, own in draft.config.get(TYPES, {}).items()]
     for path, section in holders:
         for key in (*_INSTALLERS_KEYS, *installer.cluster_schema, *installer.node_type_schema):
-            if section.get(key):
+            if section.get(key) and key not in installer.join_keys:
                 draft.warn((*path, key), message)
 
 

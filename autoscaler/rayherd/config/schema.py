@@ -96,7 +96,7 @@ _TIMEOUT_DOCS = {
     "command": "For one of your commands, or one mount, to finish.",
     "install": "For all of a host's steps.",
     "join": "For Ray to list a node once its start commands have ended.",
-    "drain": "For work to end on a node that must go; Ray is then stopped anyway.",
+    "drain": "For work to end on a node that must go; in an unattended rollout, only if it is set.",
     "stop": "For Ray to be stopped on a host.",
     "terminate": "For a provider to take a machine back; the request is then repeated.",
     "connect": "For one SSH connection.",

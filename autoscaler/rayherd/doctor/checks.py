@@ -23,6 +23,7 @@ _NOTICE_FIXES = {
     "provider_failed": "Check the `provider:` section, and the credentials that it uses.",
     "wrong_token": "Unset RAY_AUTH_TOKEN and RAY_AUTH_TOKEN_PATH, or give the head's token.",
     "gcs_unreachable": "If the head's Ray has died, `rayherd up` starts it again.",
+    "head_unreachable": "Until it answers, nothing is known of the cluster.",
     "foreign_head": "Take that cluster down, or end it with `rayherd up --take-over`.",
     "cluster_open": "Until then, let only the cluster's own hosts through its firewall.",
     "tls_expiry": "Renew them before that day: nodes then stop accepting each other.",

@@ -94,6 +94,8 @@ class RayNode:
     #: Ids of the placement groups that have a bundle here.
     gangs: frozenset[str] = frozenset()
     idle_s: float = 0.0
+    #: False while all that the GCS says of it could have come from its store.
+    has_reported: bool = True
 
     @property
     def is_head(self) -> bool:

@@ -93,6 +93,12 @@ class HostFacts:
     gcs_tls: bool | None = None
     #: Further findings, which only the installer reads.
     details: Mapping[str, str] = field(default_factory=dict)
+    #: It holds the cluster's token or the GCS's state, which a stop removes.
+    has_files: bool = False
+    #: Whether its stamps, of any boot, are those of `ClusterSpec.old_defaults`; None without any.
+    old_defaults: bool | None = None
+    #: Whether its GCS was last started with a store; None if that was not seen.
+    gcs_keeps_state: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,8 +81,9 @@ class Membership:
     """The node's place in Ray."""
 
     node_id: str = ""
-    #: The `ClusterRecord.epoch` of the head that it joined.
+    #: The `ClusterRecord.epoch` of the last head that it was seen to work with, and its address.
     epoch: int = 0
+    head_address: str = ""
     #: When a start of ours made it join; 0 if it was adopted.
     joined_at: float = 0.0
     #: Since when it has run with no restart and no setup.

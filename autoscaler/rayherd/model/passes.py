@@ -32,6 +32,8 @@ class Policy:
     take_over: bool = False
     #: Probe every node and adopt what runs, but start, stop and update nothing.
     rescan: bool = False
+    #: Only drain these hosts, within the budget, for a partial `up` that then restarts them.
+    drain_only: frozenset[str] = frozenset()
 
     @property
     def attended(self) -> bool:
@@ -97,7 +99,7 @@ class Snapshot:
     probes: Mapping[str, Outcome] = field(default_factory=dict)
     #: By Ray node id: the "address:port" of a new worker that the head cannot connect to.
     blocked: Mapping[str, str] = field(default_factory=dict)
-    #: By Ray node id: the actors and tasks on a node whose drain has run out of time.
+    #: By Ray node id: the actors and tasks on a node whose drain has no deadline, or is past it.
     work: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: The cordons that controllers have shared through the GCS.
     cordons: Cordons | None = None
@@ -118,6 +120,10 @@ class Snapshot:
     apps: AppsSeen | None = None
     #: Why they could not be seen, though Ray could.
     apps_error: str = ""
+    #: The addresses that have a connection to the GCS; None unless a worker is in doubt.
+    gcs_peers: frozenset[str] | None = None
+    #: Why the head that has just been started must not stay up.
+    exposure: str = ""
 
     def traits_of(self, provider: str) -> Traits:
         return self.provider_traits.get(provider, Traits()) if provider else self.traits

@@ -18,6 +18,13 @@ class NodeTemplate:
     launch_hash: str = ""
     #: The versions of Ray that its commands or its image name.
     ray_versions: tuple[str, ...] = ()
+    #: From `Installer.shared_settings`.
+    shared_settings: str = ""
+
+    @property
+    def needs_of_head(self) -> object:
+        """What a worker cannot change alone, and a head cannot change and keep its workers."""
+        return self.ray_versions, self.shared_settings
 
     @property
     def identity(self) -> tuple[str, str, str]:

@@ -134,6 +134,8 @@ class RunOptions:
     #: What the operator typed, by purpose: "connection", "become" or "vault".
     passwords: Mapping[str, str] = field(default_factory=dict, repr=False)
     disable_usage_stats: bool = False
+    #: For `Installer.run_once`, by instance id: whether Ray is restarted, whatever the stamps say.
+    restart: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def partial(self) -> bool:
@@ -193,6 +195,11 @@ class ClusterSpec:
     providers: Mapping[str, ClusterSpec] = field(default_factory=dict, repr=False)
     #: The entries of `apps`, by name.
     apps: Mapping[str, App] = field(default_factory=dict)
+    #: False if the head, or some workers, are started by neither the installer nor a join script.
+    starts_head: bool = True
+    starts_workers: bool = True
+    #: The cluster has run since rayherd 0.1 started it, and so keeps that release's defaults.
+    old_defaults: bool = False
 
     def for_provider(self, key: str) -> ClusterSpec:
         """The spec as that provider sees it, with its own node types only."""
@@ -206,7 +213,8 @@ class ClusterSpec:
     @property
     def gcs_keeps_state(self) -> bool:
         """Whether a head that restarts can take its workers back as they are."""
-        return "gcs_storage" in self.config
+        default = "memory" if self.old_defaults or not self.starts_head else "disk"
+        return bool(self.config.get("gcs_storage", default) != "memory")
 
     @property
     def worker_types(self) -> list[NodeType]:

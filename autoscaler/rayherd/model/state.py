@@ -70,6 +70,10 @@ class ClusterRecord:
     #: Ray's session name, and a count of the heads that there have been.
     session: str = ""
     epoch: int = 0
+    #: When a pass last failed to see Ray, though the head was running.
+    ray_missed_at: float = 0.0
+    #: False in a state that rayherd 0.1 wrote. See `ClusterSpec.old_defaults`.
+    has_current_defaults: bool = False
     #: The addresses that this cluster's heads have or had, the newest last.
     head_addresses: tuple[str, ...] = ()
     #: Ray nodes that we have stopped or replaced, and that Ray may list as alive a while longer.
@@ -91,6 +95,14 @@ class ClusterRecord:
     serial: int = 0
     #: When a pass last changed the state. A clock that shows less has been set back.
     updated_at: float = 0.0
+
+    @property
+    def is_up(self) -> bool:
+        return self.intent.scope not in (Scope.UNKNOWN, Scope.DOWN)
+
+    @property
+    def old_defaults(self) -> bool:
+        return self.is_up and not self.has_current_defaults
 
     @property
     def jobs(self) -> set[str]:

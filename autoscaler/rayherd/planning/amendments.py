@@ -70,11 +70,12 @@ def revision_to_return_to(state: ClusterState, number: int | None) -> str | None
 def needs_another_head(
     state: ClusterState, latest: Revision, target: Revision, spec: ClusterSpec
 ) -> bool:
-    """Whether `up` has given the head another version of Ray since the target revision."""
+    """Whether `up` has given the head another Ray or other shared settings since `target`."""
     head = spec.head_node_type
     head_is_latest = state.record.rollout.known_good.get(head) == latest.id
     return (
-        head_is_latest and latest.template(head).ray_versions != target.template(head).ray_versions
+        head_is_latest
+        and latest.template(head).needs_of_head != target.template(head).needs_of_head
     )
 
 

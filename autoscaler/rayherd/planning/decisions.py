@@ -107,6 +107,8 @@ class DisruptionCandidate(Struct, frozen=True):
     revision: str = ""
     #: Its capacity is still wanted, so it also waits for workers that are missing.
     is_needed: bool = False
+    #: Its work is ended after `timeouts.drain`, even with no operator there to agree.
+    must_go: bool = False
 
 
 Decision = (

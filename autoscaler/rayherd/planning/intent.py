@@ -37,6 +37,11 @@ def record_intent(view: ClusterView) -> Decisions:
         yield Event(view.now, "cluster", "another controller took the cluster down")
 
 
+def record_defaults(view: ClusterView) -> Decisions:
+    if view.is_wanted and view.record.old_defaults != view.spec.old_defaults:
+        yield update_record(has_current_defaults=not view.spec.old_defaults)
+
+
 def record_cluster_file(view: ClusterView) -> Decisions:
     if view.scope is not Scope.UNKNOWN and view.record.path != str(view.spec.path):
         yield update_record(path=str(view.spec.path))

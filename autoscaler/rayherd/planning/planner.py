@@ -19,7 +19,7 @@ from rayherd.planning import backoff, clock, cordons, intent, ownership, scaling
 from rayherd.planning.apps import changes, records, status
 from rayherd.planning.checks import results
 from rayherd.planning.decisions import AddNode, Decision, MoveNode, NodeFailed, Sized
-from rayherd.planning.disruption import budget, removed, sick, unneeded
+from rayherd.planning.disruption import budget, deadlines, removed, sick, unneeded
 from rayherd.planning.explain import log_decisions
 from rayherd.planning.lifecycle import (
     adoption,
@@ -33,6 +33,7 @@ from rayherd.planning.lifecycle import (
     liveness,
     mounts,
     probes,
+    rejoin,
     release,
     repair,
     stop,
@@ -47,6 +48,7 @@ PlanningStep = Callable[[ClusterView], Iterable[Decision]]
 OBSERVE: tuple[PlanningStep, ...] = (
     clock.rewind_timers,  # First: every later step compares stored times with the clock.
     intent.record_intent,
+    intent.record_defaults,
     intent.record_cluster_file,
     cordons.share_cordons,
     promotion.record_new_revision,
@@ -66,6 +68,8 @@ OBSERVE: tuple[PlanningStep, ...] = (
     ownership.remember_head_address,
     liveness.record_session,  # Before deaths: the workers of an earlier head have not died.
     liveness.record_exits,
+    head.stop_exposed_head,  # Before it could count as running.
+    rejoin.confirm_workers,
     liveness.detect_dead_nodes,
     liveness.detect_live_nodes,
     liveness.follow_joins,
@@ -94,11 +98,12 @@ DECIDE: tuple[PlanningStep, ...] = (
     head.repair_head,
     head.restart_outdated_head,
     head.launch_head,
-    head.rejoin_workers,
+    rejoin.rejoin_workers,
     # Nominated before scaling, which then makes up for them. They get the budget first.
     removed.nominate_removed,
     removed.nominate_drained,
     sick.nominate_sick,
+    deadlines.set_deadlines,
     repair.repair_workers,  # Before scaling too, which finds a spare for those it gives up.
     scaling.scale_to_demand,
     unneeded.nominate_unneeded,
@@ -109,6 +114,7 @@ DECIDE: tuple[PlanningStep, ...] = (
     mounts.update_in_place,
     budget.apply_budget,  # After every step that nominates.
     batches.queue_successors,
+    rejoin.announce_restarts,
     stop.retire_leavers,
     # Every node now has its phase, so those that wait for the same thing share a job.
     jobs.cancel_jobs,
@@ -127,6 +133,7 @@ DECIDE: tuple[PlanningStep, ...] = (
     notices.report_infeasible_demand,
     notices.report_stuck_nodes,
     notices.report_queued_nodes,
+    notices.report_old_defaults,
     notices.report_hosts_left_by_down,
     halt.report_rollout,
     sick.report_health_checks,
@@ -135,12 +142,20 @@ DECIDE: tuple[PlanningStep, ...] = (
     status.report_apps,  # but an application's failure says nothing about the nodes' revision.
 )
 
+#: In place of those, for a partial `up`, which runs the playbook itself.
+DRAIN: tuple[PlanningStep, ...] = (
+    drain.follow_drains,
+    deadlines.set_deadlines,
+    removed.nominate_for_partial_up,
+    budget.apply_budget,
+)
+
 
 def plan(
     spec: ClusterSpec, state: ClusterState, seen: Snapshot, policy: Policy, now: float
 ) -> Plan:
     observed = _run(OBSERVE, ClusterView.of(spec, state, seen, policy, now))
-    view = observed if policy.rescan else _run(DECIDE, observed)
+    view = observed if policy.rescan else _run(DRAIN if policy.drain_only else DECIDE, observed)
     sized = next(iter(view.decided(Sized)), Sized(Sizing(), ()))
     if view.state is not state:
         state = replace(view.state, record=replace(view.record, updated_at=now))

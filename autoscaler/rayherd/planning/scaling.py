@@ -15,6 +15,7 @@ from rayherd.model.state import Scope, host_key, type_key
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, Sized
 from rayherd.planning.disruption.removed import kept_despite_the_file
 from rayherd.planning.launch_options import LaunchOptions, declared, launch_options
+from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import has_a_head_to_join
 from rayherd.planning.lifecycle.interruptions import displaced_work
 from rayherd.planning.lifecycle.probes import is_awaited
@@ -107,7 +108,7 @@ def _capacities(
             leaving[node.node_type] += _holds_a_place(view, node)
         elif _waits_for_a_failed_provider(view, node):
             leaving[node.node_type] += 1  # Its work is better off elsewhere.
-        elif ray and alive and node.phase in SERVING:
+        elif ray and alive and (node.phase in SERVING or has_no_deadline(node)):
             capacities.append(_running(view, ray, node, alive, protected))
         else:
             capacities.append(_on_its_way(view, options, node))

@@ -103,11 +103,17 @@ class ClusterView:
     @property
     def is_wanted(self) -> bool:
         """Whether at least the head is meant to run."""
-        return self.scope not in (Scope.UNKNOWN, Scope.DOWN)
+        return self.record.is_up
 
     @property
     def sees_ray(self) -> bool:
         return isinstance(self.ray, RaySeen)
+
+    @property
+    def gcs_keeps_state(self) -> bool:
+        """As the cluster file asks, unless the head's Ray was too old for that."""
+        facts = self.state.facts(self.head.name) if self.head else None
+        return self.spec.gcs_keeps_state and not (facts and facts.gcs_keeps_state is False)
 
     @property
     def sees_provider(self) -> bool:
@@ -181,6 +187,10 @@ class ClusterView:
                     return candidate
                 found = found or candidate
         return found
+
+    def is_working(self, node: Node) -> bool:
+        """Ray lists it alive, and not merely because a restarted GCS has found it in its store."""
+        return bool(self.alive(node)) and (node.is_head or node.ray.epoch == self.record.epoch)
 
     def probe_of(self, node: Node) -> Outcome | None:
         """What this pass saw on the node's host, if it probed it."""

@@ -93,9 +93,9 @@ def _start_job(adapters: Adapters, action: JobAction) -> None:
     starts_ray = any(Step.START in assignment.steps for assignment in assignments)
     joins = isinstance(action, Launch) and action.join is not None
     # An edit of `auth_mode` must not take the token from the repairs of an earlier revision.
-    source = adapters.token if spec.auth_mode == installer.spec.auth_mode else Token(spec)
+    source = adapters.token if spec.auth_mode == installer.spec.auth_mode else Token(lambda: spec)
     token = source.find_or_create() if starts_ray or joins else ""
-    if token and adapters.link.is_open and _keeps_the_head(action):
+    if token and adapters.link.refuses_tokens and _keeps_the_head(action):
         token = ""  # A worker that asks for a token would refuse that head's calls.
     plugins = (type(provider), type(installer))
     dashboard = adapters.link.last_dashboard if isinstance(action, DeployApps) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -21,7 +21,7 @@ from rayherd.config.loader import BadInput, Loaded, load, name_in, parse, with_p
 from rayherd.model.events import Problem, Severity
 from rayherd.model.passes import Plan, Policy
 from rayherd.model.spec import ClusterSpec, RunOptions
-from rayherd.model.state import ClusterRecord, ClusterState, Scope
+from rayherd.model.state import ClusterRecord, ClusterState
 from rayherd.planning.amendments import Amended
 from rayherd.reconciler import passes
 from rayherd.reconciler.adapters import Adapters
@@ -107,7 +107,7 @@ class Cluster:
                 lambda: passes.run_pass(self._adapters, policy, approve)
             )
         record = result.plan.state.record
-        if result.applied and not _is_up(record):
+        if result.applied and not record.is_up:
             cluster_names.forget(self._name)
         elif result.applied and record.session and not self._given_name:
             cluster_names.remember(self._name, self._path)
@@ -120,10 +120,10 @@ class Cluster:
         except GcsError:
             return True
 
-    def running_work(self) -> dict[str, list[str]] | None:
-        """After a pass: the actors and tasks by Ray node id, or None if Ray cannot be asked."""
+    def work_ended_with(self, ray_node_ids: Set[str]) -> dict[str, list[str]] | None:
+        """After a pass: that work by Ray node id, or None if Ray cannot be asked."""
         with contextlib.suppress(GcsError):
-            return self._link.gcs.work() if self._link.gcs else None
+            return self._link.gcs.work(ray_node_ids) if self._link.gcs else None
         return None
 
     def metrics_addresses(self) -> dict[str, str] | None:
@@ -235,17 +235,23 @@ class Cluster:
     def _use(self, loaded: Loaded, file_error: BadInput | PluginError | None = None) -> None:
         # Only `up` brings overrides of its own.
         starting = self._given_overrides is not None and not self._read_only
+        loaded = replace(
+            loaded, spec=replace(loaded.spec, old_defaults=self._record().old_defaults)
+        )
         self.plugins = Plugins(
             loaded, self.places, self.store, self._read_only, self._refresh, starting
         )
         self.revisions = Revisions(self.plugins, RevisionFiles(self.places))
-        self.problems, self.token = (*self._name_warnings, *loaded.problems), Token(loaded.spec)
+        self.problems, self.token = (
+            (*self._name_warnings, *loaded.problems),
+            Token(lambda: self.spec),
+        )
         self.file_error = file_error
 
     def _last_revision(self, current: ClusterSpec | None) -> Loaded | None:
         record = self._record()
         # The state of another file with the same name is not this file's to fall back on.
-        if not _is_up(record) or Path(record.path).resolve() != self._path.resolve():
+        if not record.is_up or Path(record.path).resolve() != self._path.resolve():
             return None
         spec = RevisionFiles(self.places).load(record.rollout.latest, Registry().load)
         return with_plugins(for_use(spec, current)) if spec else None
@@ -259,13 +265,9 @@ class Cluster:
         try:
             return make_pass()
         except UnreadableFiles as error:
-            if not self._falls_back or not _is_up(self._record()):
+            if not self._falls_back or not self._record().is_up:
                 raise
             old = self.plugins
             self._fall_back(self.file_error or error, keep_mounts=False)
             old.close()
             return make_pass()
-
-
-def _is_up(record: ClusterRecord) -> bool:
-    return record.intent.scope not in (Scope.UNKNOWN, Scope.DOWN)

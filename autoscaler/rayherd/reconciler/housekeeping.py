@@ -12,6 +12,7 @@ from rayherd.adapters.places import Places
 from rayherd.adapters.store import StateError
 from rayherd.adapters.usage_file import add_usage
 from rayherd.model.passes import JobReport, Plan, Snapshot
+from rayherd.model.phases import SERVING
 from rayherd.model.state import ClusterState
 from rayherd.planning.usage import SAMPLE_EVERY_S, sample_usage
 from rayherd.reconciler.adapters import Adapters
@@ -34,6 +35,22 @@ def keep_house(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], go
         prune_logs(adapters.places, state, now)
         if not plan.actions and not any(report.running for report in jobs.values()):
             adapters.revisions.prune(state)
+
+
+def record_sightings(adapters: Adapters, state: ClusterState, seen: Snapshot) -> None:
+    """When each was last seen, for the time in which it cannot be."""
+    memory, now = adapters.store.memory, adapters.clock()
+    epochs = {node.ray.epoch for node in state.nodes.values() if node.phase in SERVING}
+    visible = {
+        "head": seen.ray is not None,
+        "workers": seen.ray is not None and epochs <= {state.record.epoch},
+        "apps": seen.apps is not None,
+    }
+    before = memory.get("seen_at", {})
+    if due := {
+        k: now for k, is_seen in visible.items() if is_seen and abs(now - before.get(k, 0)) >= 1
+    }:
+        memory["seen_at"] = before | due
 
 
 def record_usage(adapters: Adapters, state: ClusterState, seen: Snapshot) -> None:

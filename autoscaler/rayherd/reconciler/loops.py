@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Set
 from dataclasses import replace
 
 from rayherd.adapters.places import Locked
@@ -31,24 +31,25 @@ class Declined(Exception):
 
 
 def converge(
-    cluster: Cluster, policy: Policy, confirm: Callable[[Plan], bool] | None
+    cluster: Cluster, policy: Policy, confirm: Callable[[Pass], bool] | None
 ) -> Iterator[Pass]:
-    """Passes until nothing is in flight. With `confirm`, ask once before a running Ray is ended."""
-    question = yield from _converge(cluster, policy, may_end_work=confirm is None)
-    if question and confirm:
+    """Passes until nothing is in flight. With `confirm`, ask before any host's Ray is ended."""
+    agreed: set[str] = set()
+    while question := (yield from _converge(cluster, policy, agreed if confirm else None)):
+        assert confirm
         # No lock is held meanwhile: cron must go on healing, however long the answer takes.
         if not confirm(question):
             raise Declined
-        yield from _converge(cluster, policy, may_end_work=True)
+        agreed |= {change.host for change in question.plan.changes if change.disruptive}
 
 
 def _converge(
-    cluster: Cluster, policy: Policy, may_end_work: bool
-) -> Generator[Pass, None, Plan | None]:
-    """Return the plan that would end work, if that is not allowed."""
+    cluster: Cluster, policy: Policy, agreed: Set[str] | None
+) -> Generator[Pass, None, Pass | None]:
+    """Return the pass that would end work on other hosts than the `agreed` ones."""
 
     def allowed(plan: Plan) -> bool:
-        return may_end_work or not any(change.disruptive for change in plan.changes)
+        return agreed is None or all(c.host in agreed for c in plan.changes if c.disruptive)
 
     # While an operator's command runs, cron stands back: it may have read other files.
     operator = cluster.places.lock("operator", shared=True)
@@ -63,7 +64,7 @@ def _converge(
                 yield replace(result, plan=nothing)
                 return None
             if not result.applied and not result.rival and not allowed(result.plan):
-                return result.plan
+                return result
             yield result
             if not (result.plan.busy or result.rival) or not (result.applied or result.rival):
                 _sleep_while(cluster.jobs.any_tidying_up, _TIDYING_S)
@@ -115,7 +116,8 @@ def reconcile(cluster: Cluster) -> Iterator[Pass]:
             raise
         yield result
         actions = result.plan.actions if result.applied else ()
-        if any(isinstance(action, Drain) for action in actions):
+        has_begun = result.applied and any(e.kind == Phase.DRAINING for e in result.plan.events)
+        if has_begun or any(isinstance(action, Drain) for action in actions):
             linger_until = linger_until or time.monotonic() + _DRAIN_LINGER_S
         calls = (action for action in actions if isinstance(action, Launch | Release))
         if any(is_instant(cluster.plugins, call) for call in calls):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from rayherd.adapters.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.api import Installer, Provider, mask
@@ -17,16 +18,21 @@ from rayherd.model.passes import JobReport, Policy, Snapshot
 from rayherd.model.phases import Phase
 from rayherd.model.revisions import Revision
 from rayherd.model.state import ClusterState, HostRecord, Scope
+from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import is_unexamined
 from rayherd.planning.members import routed
+from rayherd.planning.rollout.revisions import describe
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.listings import Listing, attribute, held_by
 from rayherd.reconciler.ray_queries import (
     OPEN_CLUSTER,
     blocked_workers,
+    exposure,
+    gcs_peers,
+    learn_token,
     read_gcs,
     shared_cordons,
-    work_out_of_time,
+    work_on_draining_nodes,
 )
 from rayherd.registry import PluginError
 
@@ -70,13 +76,16 @@ class Observation:
         if self._scope is Scope.DOWN and not self._policy.attended and not self._state.nodes:
             return Snapshot(plugins.traits, self._jobs, notices=self._notices)
         self._ask_providers()
-        self._spec = plugins.installer.spec
-        latest, earlier = self._read_revisions()
+        self._use_defaults(self._state.record.old_defaults)
         head_node = next(
             (n for n in self._state.nodes.values() if n.is_head and not n.is_leaving), None
         )
         head = self._head(head_node)
+        if head and not (head_node or plugins.traits.installs_head):
+            self._use_defaults(self._spec.old_defaults or self._was_launched_by_0_1(head))
         ray = self._see_ray(head, head_node)
+        # Only now, as the head may have shown other defaults or credentials than those on record.
+        latest, earlier = self._read_revisions()
         self._ask_for_notices(head)
         blocked: dict[str, str] = {}
         if ray:
@@ -99,12 +108,55 @@ class Observation:
             files_broken=bool(self._adapters.file_error),
             probes=self._probes,
             blocked=blocked,
-            work=work_out_of_time(self._adapters, self._state) if ray else {},
+            work=work_on_draining_nodes(self._adapters, self._state) if ray else {},
             cordons=shared_cordons(self._adapters) if ray else None,
             notices=self._notices,
             exited_raylets=self._adapters.exited_raylets,
+            gcs_peers=self._gcs_peers(ray, head, head_node),
+            exposure=self._exposure(head_node),
         )
         return self._with_apps(self._with_providers(seen), head)
+
+    def _use_defaults(self, old: bool) -> None:
+        if old != self._plugins.installer.spec.old_defaults:
+            self._plugins.use_spec(self._plugins.installer.spec, old)
+            self._adapters.revisions.forget()
+        self._spec = self._plugins.installer.spec
+
+    def _was_launched_by_0_1(self, head: Instance) -> bool:
+        """A head that starts itself has no stamps, but its launch hash has no shared settings."""
+        then = describe(self._spec, {}, {head.node_type}).template(head.node_type)
+        has_some = self._plugins.ask_installer(lambda installer: installer.shared_settings())
+        return bool(has_some) and head.launch_hash == then.launch_hash
+
+    def _facts_of_head(self, head: Instance, node: Node | None) -> HostFacts | None:
+        """The newest that are known."""
+        job = self._jobs.get(node.job.id if node else "", JobReport())
+        seen = (self._probes.get(head.id), job.outcomes.get(head.id))
+        return next((o.facts for o in seen if o and o.facts), self._state.facts(head.name))
+
+    def _exposure(self, node: Node | None) -> str:
+        if node is None or node.instance is None:
+            return ""
+        outcome = self._jobs.get(node.job.id, JobReport()).outcomes.get(node.instance.id)
+        has_started = node.phase is Phase.INSTALLING and outcome and not outcome.failure
+        if not (has_started or node.phase is Phase.JOINING):
+            return ""
+        return exposure(self._adapters, node, self._facts_of_head(node.instance, node))
+
+    def _gcs_peers(
+        self, ray: RayState | None, head: Instance | None, node: Node | None
+    ) -> frozenset[str] | None:
+        """It takes a login, so it is asked only while Ray's list may have come from its store."""
+        if not (ray and head):
+            return None
+        listed = {each.node_id: each for each in ray.nodes if each.status is not RayStatus.DEAD}
+        workers = [n for n in self._state.nodes.values() if not n.is_head]
+        epochs = {n.ray.epoch for n in workers if n.ray.node_id in listed}
+        is_same_head = node is not None and node.ray.node_id in listed
+        if node is None or (epochs and not (is_same_head and epochs == {self._state.record.epoch})):
+            return gcs_peers(self._adapters, head, self._facts_of_head(head, node))
+        return None
 
     def _with_apps(self, seen: Snapshot, head: Instance | None) -> Snapshot:
         if not (seen.ray and (self._spec.apps or self._state.apps)) or self._scope is Scope.DOWN:
@@ -224,13 +276,15 @@ class Observation:
     def _see_running_head(self, head: Instance) -> RayState | None:
         record = self._state.hosts.get(head.name)
         known = record.facts if record else None
+        self._follow_head(head, known)
         ray = self._ask_gcs(head, known)
         if ray is None or (self._spec.synced_files and self._files_are_due(record)):
             facts = self._probe_head(head)
-            moved = facts and facts.gcs_port and facts.gcs_port != (known and known.gcs_port)
-            if ray is None and moved:
+            if ray is None and facts and facts.gcs_port and _differs(facts, known):
                 del self._notices[-1:]
                 return self._ask_gcs(head, facts)
+            if ray is None and (probe := self._probes.get(head.id)) and probe.failure:
+                self._alarm("head_unreachable", f"The head {head.name} {probe.failure.summary}.")
         return ray
 
     def _may_run_ray(self, head: Instance, node: Node | None) -> bool:
@@ -251,13 +305,27 @@ class Observation:
 
     def _probe_head(self, head: Instance) -> HostFacts | None:
         self._probe([head], None)
-        return self._probes[head.id].facts if head.id in self._probes else None
+        if (facts := self._probes[head.id].facts if head.id in self._probes else None) is None:
+            return None
+        if facts.downed or facts.old_defaults is not None:
+            self._use_defaults(bool(facts.old_defaults) and not facts.downed)
+        self._follow_head(head, facts)
+        # Workers may be waiting for this head, so it has to come back with the token that it had.
+        if facts.gcs_port is None and (facts.has_files or self._spec.old_defaults):
+            with contextlib.suppress(PluginError):
+                learn_token(self._adapters, head)
+        return facts
+
+    def _follow_head(self, head: Instance, facts: HostFacts | None) -> None:
+        with contextlib.suppress(PluginError):
+            if facts and self._plugins.ask_installer(lambda i: i.follow_head(head, facts)):
+                self._adapters.revisions.forget()
 
     def _ask_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState | None:
         try:
             ray = read_gcs(self._adapters, head, facts)
         except WrongToken:
-            source = self._token.chosen_by or "~/.ray/auth_token"
+            source = self._token.chosen_by or self._token.path
             self._alarm(
                 "wrong_token",
                 f"Ray refuses the auth token from {source}: it is the wrong token for this "
@@ -364,7 +432,7 @@ class Observation:
         self._probes.update(arrived.copy())
 
     def _with_drivers(self, ray: RayState) -> RayState:
-        """Finding Ray's drivers is costly, so it is done only when a node could idle out."""
+        """Finding Ray's drivers is costly, so it is done only when a drain could end one."""
         spec = self._spec
         soonest = min(
             (t.idle_timeout_s for t in spec.worker_types if t.min_workers < t.max_workers),
@@ -372,8 +440,9 @@ class Observation:
         )
         if self._plugins.provider.watch_only:
             soonest = 0  # Its node types are not known yet.
-        if self._link.gcs and any(
-            n.status is RayStatus.IDLE and n.idle_s >= soonest for n in ray.nodes
+        may_idle_out = any(n.status is RayStatus.IDLE and n.idle_s >= soonest for n in ray.nodes)
+        if self._link.gcs and (
+            may_idle_out or any(map(has_no_deadline, self._state.nodes.values()))
         ):
             with contextlib.suppress(GcsError):
                 return replace(ray, drivers=self._link.gcs.drivers())
@@ -383,3 +452,9 @@ class Observation:
         # `down` stops hosts over SSH, whatever Ray says.
         if self._scope is not Scope.DOWN or code == "provider_failed":
             self._notices.append(Notice(Severity.ERROR, code, message))
+
+
+def _differs(facts: HostFacts, known: HostFacts | None) -> bool:
+    """Whether the GCS would now be called in another way."""
+    way = attrgetter("gcs_port", "gcs_tls", "details")
+    return known is None or bool(way(facts) != way(known))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,12 @@ from rayherd.planning import members, planner, reporting
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.drivers import tell_drivers
-from rayherd.reconciler.housekeeping import keep_house, keep_log_of_halt, record_usage
+from rayherd.reconciler.housekeeping import (
+    keep_house,
+    keep_log_of_halt,
+    record_sightings,
+    record_usage,
+)
 from rayherd.reconciler.lease import rival_controller
 from rayherd.reconciler.observe import Observation
 from rayherd.reconciler.watching import as_ray_sees_it, only_advice
@@ -41,6 +46,8 @@ class Pass:
     rival: str | None = None
     #: The spec of a revision, by its id; None if that is no longer stored.
     spec_of: Callable[[str], ClusterSpec | None] = lambda _: None
+    #: When a pass last saw the "head", the "workers" and the "apps".
+    seen_at: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -81,7 +88,8 @@ def decide(adapters: Adapters, policy: Policy) -> Pass:
         plan = only_advice(planner.plan(spec, state, seen, policy, adapters.clock()))
     else:
         plan = planner.plan(spec, state, seen, policy, adapters.clock())
-    return Pass(spec, state, seen, plan, spec_of=adapters.revisions.spec_of)
+    seen_at = adapters.store.memory.get("seen_at", {})
+    return Pass(spec, state, seen, plan, spec_of=adapters.revisions.spec_of, seen_at=seen_at)
 
 
 def run_pass(adapters: Adapters, policy: Policy, approve: Callable[[Plan], bool]) -> Pass:
@@ -100,6 +108,7 @@ def run_pass(adapters: Adapters, policy: Policy, approve: Callable[[Plan], bool]
     act(adapters, plan)
     _report(adapters, result)
     unsaved = _save_revision(adapters, result, policy)
+    record_sightings(adapters, plan.observed, result.seen)
     record_usage(adapters, plan.observed, result.seen)
     keep_house(adapters, plan, result.seen.jobs, result.is_good)
     notices = (*plan.notices, *unsaved, *adapters.plugins.broadcast(plan.events))

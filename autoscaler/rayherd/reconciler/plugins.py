@@ -13,7 +13,7 @@ from rayherd.adapters.provider_calls import storage_name
 from rayherd.adapters.provider_files import ProviderFiles
 from rayherd.adapters.store import StateError, Store
 from rayherd.api import Context, Installer, Provider, ProviderError, mask
-from rayherd.config.loader import Loaded, with_plugins
+from rayherd.config.loader import Loaded, traits_of, with_plugins
 from rayherd.deadline import call_within
 from rayherd.model.events import Event, Notice
 from rayherd.model.passes import Traits
@@ -75,18 +75,8 @@ class Plugins:
 
     def traits_of(self, key: str) -> Traits:
         provider = self.providers[key]
-        installs = self.installer.manages_hosts and not provider.starts_ray
-        starts_itself = provider.spec.provider.get("disable_node_updaters") or (
-            key and provider.default_installer == "none"
-        )
-        return Traits(
-            reuses_hosts=provider.reuses_hosts,
-            manages_head=provider.manages_head,
-            instant=provider.instant,
-            installs_head=installs,
-            installs_workers=installs and not starts_itself,
-            starts_ray=provider.starts_ray,
-        )
+        traits = traits_of(type(provider), type(self.installer), provider.spec.provider, bool(key))
+        return replace(traits, instant=provider.instant)
 
     def ask_provider(self, call: Callable[[Provider], T], key: str = "") -> T:
         provider = self.providers[key]
@@ -130,12 +120,18 @@ class Plugins:
                 filled = own.node_types if (own := listings[key].spec) else {}
                 node_types |= {name: replace(t, provider=key) for name, t in filled.items()}
             spec = replace(whole, node_types=node_types)
-        if spec and spec is not self.installer.spec and spec != self.installer.spec:
+        if spec:
+            self.use_spec(spec, self.installer.spec.old_defaults)
+
+    def use_spec(self, spec: ClusterSpec, old_defaults: bool) -> None:
+        if spec.old_defaults != old_defaults:
+            spec = replace(spec, old_defaults=old_defaults)
+        if spec is not self.installer.spec and spec != self.installer.spec:
             context = replace(self._installer_context, spec=spec)
             self.installer = self.ask_installer(lambda old: type(old)(context))
 
     def installer_for(self, spec: ClusterSpec) -> Installer:
-        """One that only works out the fingerprints of an earlier revision."""
+        """One for another spec, such as an earlier revision's. It stores nothing."""
         context = replace(self._installer_context, spec=spec, read_only=True)
         return self.ask_installer(lambda current: type(current)(context))
 

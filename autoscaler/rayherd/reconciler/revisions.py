@@ -31,6 +31,10 @@ class Revisions:
         self._specs: dict[str, ClusterSpec | None] = {}
         self._earlier: dict[str, Revision] = {}
 
+    def forget(self) -> None:
+        """The defaults have changed, and so has what each revision means."""
+        self._specs, self._earlier = {}, {}
+
     def latest(self, with_stamps: bool, known_as: str = "") -> Revision:
         installer = self._plugins.installer
         revision = (
@@ -91,9 +95,10 @@ class Revisions:
             stamps = self._plugins.ask_installer(
                 lambda _: {name: installer.fingerprints(name) for name in names}
             )
+            shared = self._plugins.ask_installer(lambda _: installer.shared_settings())
         except PluginError as error:
             raise UnreadableFiles(str(error)) from error
-        return describe(installer.spec, stamps, self._self_starting())
+        return describe(installer.spec, stamps, self._self_starting(), shared)
 
     def _self_starting(self) -> set[str]:
         providers = self._plugins.providers.values()
@@ -108,4 +113,9 @@ def for_use(stored: ClusterSpec, current: ClusterSpec | None) -> ClusterSpec:
     spec = replace(stored, mounts=tuple(m for m in stored.mounts if os.access(m.source, os.R_OK)))
     if current is None:
         return spec
-    return replace(spec, run_options=current.run_options, login_passwords=current.login_passwords)
+    return replace(
+        spec,
+        run_options=current.run_options,
+        login_passwords=current.login_passwords,
+        old_defaults=current.old_defaults,
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rayherd.api import (
@@ -41,6 +41,18 @@ class Feature:
     def start_inputs(self, node_type: NodeType) -> object:
         """A JSON value whose change restarts Ray. It must be cheap."""
         return None
+
+    def shared_inputs(self) -> object:
+        """A JSON value that the head and the workers can only change together."""
+        return None
+
+    def join_prelude(self, node_type: NodeType) -> str:
+        """Its part of `Installer.join_prelude`."""
+        return ""
+
+    def follow_head(self, head: HostFacts, read: Callable[[str], str]) -> bool:
+        """As `Installer.follow_head`. `read` gives a file of the head's folder, or nothing."""
+        return False
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         """A host's inventory variables. This may be slow: it is not called in a pass.

@@ -22,6 +22,8 @@ from rayherd.plugins.ansible.features.base import Feature
 
 #: The variable in which the head's `ray start` finds it.
 REDIS_PASSWORD = "RAYHERD_REDIS_PASSWORD"
+#: A machine that starts itself is paid for or queued for, so it waits for its head only so long.
+_JOINERS_WAIT_S = 3600
 _FIRST_RAY_FOR_DISK = (2, 57, 0)
 _FIRST_RAY_TEXT = ".".join(map(str, _FIRST_RAY_FOR_DISK))
 
@@ -30,9 +32,10 @@ class GcsStorage(Feature):
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "gcs_storage": setting(
             ["string", "dict"],
-            "Where the GCS keeps its state, so that the head can restart: `disk`, or a Redis.",
-            regex="disk",
-            form="`disk`, or a mapping with `redis`",
+            "Where the GCS keeps its state: `disk`, `memory`, or a Redis. Default: `disk` if the "
+            "head's Ray supports it.",
+            regex="disk|memory",
+            form="`disk`, `memory`, or a mapping with `redis`",
             schema={
                 "redis": setting(
                     "string",
@@ -60,7 +63,7 @@ class GcsStorage(Feature):
         section = draft.config.get("gcs_storage")
         if section == "disk":
             _check_disk(draft)
-        elif section and (password := section.get("password")) is not None:
+        elif isinstance(section, dict) and (password := section.get("password")) is not None:
             key = ("gcs_storage", "password")
             if ("env" in password) == ("vault" in password):
                 draft.error(key, "needs either `env` or `vault`.")
@@ -81,6 +84,15 @@ class GcsStorage(Feature):
             return None
         return ["gcs_storage", place if node_type.is_head else ""]
 
+    def shared_inputs(self) -> object:
+        return self._place()
+
+    def join_prelude(self, node_type: NodeType) -> str:
+        if self._place() is None or self.spec.old_defaults:
+            return ""
+        setting = f"RAY_gcs_rpc_server_reconnect_timeout_s={_JOINERS_WAIT_S}"
+        return f'echo export {setting} >"$folder/env.d/gcs_storage.sh"'
+
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         if (place := self._place()) is None:
             return {}
@@ -88,23 +100,31 @@ class GcsStorage(Feature):
             "gcs_storage_redis": place[0],
             "gcs_storage_username": place[1],
             "gcs_storage_first_ray": _FIRST_RAY_TEXT,
+            "gcs_storage_is_required": "gcs_storage" in self.spec.config,
         }
 
     def notices(self, head: HostFacts | None) -> Sequence[Notice]:
-        if not head or not (place := head.details.get("gcs_set_aside")):
-            return ()
-        message = (
-            "The GCS's stored state was damaged, so the cluster has started fresh, without its "
-            f"actors. The damaged state is kept on the head, in {place}."
-        )
-        return [Notice(Severity.WARNING, "gcs_storage_damaged", message)]
+        notices = []
+        if head and (place := head.details.get("gcs_set_aside")):
+            message = (
+                "The GCS's stored state was damaged, so the cluster has started fresh, without its "
+                f"actors. The damaged state is kept on the head until you remove it: {place}."
+            )
+            notices.append(Notice(Severity.WARNING, "gcs_storage_damaged", message))
+        if head and head.details.get("gcs_unsupported") and self._place():
+            message = (
+                f"The head's Ray is older than {_FIRST_RAY_TEXT}, so a restart of the head ends "
+                "all work. Upgrade Ray, name a Redis in `gcs_storage`, or set it to `memory`."
+            )
+            notices.append(Notice(Severity.WARNING, "gcs_in_memory", message))
+        return notices
 
     def _place(self) -> tuple[str, str] | None:
         """The address and the user of the Redis; both empty for the disk."""
         section = self.spec.config.get("gcs_storage")
         if isinstance(section, dict):
             return section["redis"], section.get("username", "")
-        return ("", "") if section else None
+        return ("", "") if self.spec.gcs_keeps_state else None
 
 
 def head_secrets(spec: ClusterSpec) -> tuple[Secret, ...]:
@@ -118,10 +138,6 @@ def head_secrets(spec: ClusterSpec) -> tuple[Secret, ...]:
 
 def _check_disk(draft: Draft) -> None:
     config, key = draft.config, ("gcs_storage",)
-    head = config.get("available_node_types", {}).get(config.get("head_node_type"), {})
-    docker = {**config.get("docker", {}), **head.get("docker", {})}
-    if docker.get("image") or docker.get("head_image"):
-        draft.error(key, "`disk` would be lost with the head's container. Use a Redis.")
     ray = config.get("runtime", {}).get("ray", "")
     numbers = tuple(int(part) for part in ray.split(".")[:2] if part.isdigit())
     if numbers and numbers < _FIRST_RAY_FOR_DISK[:2]:

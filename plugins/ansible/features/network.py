@@ -54,7 +54,8 @@ def normalized(text: str) -> str:
     if _INTERFACE_NAME.fullmatch(text):
         return text
     try:
-        subnet = ip_interface(text).network
+        # Python takes any text after a % as an IPv6 zone.
+        subnet = ip_interface(text.replace("%", "?")).network
     except ValueError:
         raise ValueError(
             f"{text[:100]!r} is neither a subnet such as 10.1.0.0/16 nor an interface such as ib0."

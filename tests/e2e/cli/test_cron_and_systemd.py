@@ -43,7 +43,9 @@ def test_odd_paths_and_settings_reach_the_command_exactly(halves_backslashes, mo
     file = write(f"{ODD}/cluster.yaml", LOCAL + "environment: {secrets: {KEY: {env: MY_KEY}}}")
     write("secrets", "MY_KEY=hunter2\nRAY_AUTH_TOKEN=hunter3\n").chmod(0o600)
     echo = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
-    program = write("a python", f"#!{sys.executable}\n{echo}").absolute()
+    loader = f'[ "$3" = rayherd.env_file ] && exec {sys.executable} "$@"'
+    program = write("a python", f'#!/bin/sh\n{loader}\nexec {sys.executable} -c "{echo}" "$@"')
+    program = program.absolute()
     program.chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(program))
     settings = {"XDG_STATE_HOME": f"/{ODD}", "MY_KEY": "hunter2", "RAY_AUTH_TOKEN": "hunter3"}

@@ -1,6 +1,7 @@
 """What outlasts a power cut of the head. docs/head-restarts.md lists what these tests show."""
 
 import contextlib
+import json
 import subprocess
 import time
 
@@ -22,9 +23,9 @@ def reboot_the_head(lab):
 
 
 @pytest.mark.timeout(900)
-def test_on_disk_with_a_token_and_tls_the_workers_and_their_work_outlast_a_power_cut(make_lab):
+def test_by_default_the_workers_and_their_work_outlast_a_power_cut(make_lab):
     apps = {"web": WEB, "daemon": {"job": "sleep 999"}}
-    lab = with_dashboard(make_lab(2), gcs_storage="disk", tls=True, apps=apps)
+    lab = with_dashboard(make_lab(2), apps=apps)
     lab.up()
     raylet, replica = lab.raylets()[1], answer(lab)
 
@@ -57,26 +58,33 @@ def test_on_disk_with_a_token_and_tls_the_workers_and_their_work_outlast_a_power
         assert "10.77.0.11" not in said()
 
 
-def test_down_clears_the_disk_and_a_damaged_store_is_set_aside(make_lab):
+@pytest.mark.timeout(900)
+def test_only_down_and_proven_damage_take_the_store_and_each_damaged_one_is_kept(make_lab):
     lab = make_lab(2)
-    lab.edit(gcs_storage="disk")
     lab.up()
+    start_a_counter(lab)
+    good = lab.config["head_start_ray_commands"]
+    lab.edit(head_start_ray_commands=[good[-1] + """ --system-config='{"typo": 1}'"""])
+    lab.up(expect=3)
+    lab.edit(head_start_ray_commands=good)
+    lab.up()
+    assert named_actors(lab) == ["tally"]
+
+    for _ in range(2):
+        lab.rack.cut_power(0)
+        for manifest in lab.rack.host_home(0).glob(".rayherd/lab/*/gcs/db*/*/MANIFEST-*"):
+            manifest.write_bytes(b"damaged" * 100)
+        lab.rack.boot(0)
+        report = json.loads(lab.up("--json").stdout)
+
+    [warning] = [n["message"] for n in report["notices"] if n["code"] == "gcs_storage_damaged"]
+    kept = list(lab.rack.host_home(0).glob(".rayherd/lab/*/gcs.damaged-*"))
+    assert len(kept) == 2 and all(path.name in warning for path in kept)
+    assert named_actors(lab) == []
     start_a_counter(lab)
     lab.down()
     lab.up()
     assert named_actors(lab) == []
-
-    start_a_counter(lab)
-    lab.rack.cut_power(0)
-    for manifest in lab.rack.host_home(0).glob(".rayherd/lab/*/gcs/db/**/MANIFEST-*"):
-        manifest.write_bytes(b"damaged" * 100)
-    lab.rack.boot(0)
-    report = lab.json("reconcile", "--wait")
-
-    assert report["healthy"]
-    assert "gcs_storage_damaged" in [notice["code"] for notice in report["notices"]]
-    assert named_actors(lab) == []
-    assert len(list(lab.rack.host_home(0).glob(".rayherd/lab/*/gcs.damaged"))) == 1
 
 
 def test_a_ray_that_is_too_old_for_the_disk_is_refused_with_the_version_that_it_needs(make_lab):

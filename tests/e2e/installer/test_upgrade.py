@@ -1,24 +1,61 @@
-"""Upgrading from a real install of the first release, under a running cluster."""
+"""Upgrading from real installs of the releases, under a running cluster."""
 
 import subprocess
 
 import pytest
 
 from tests.e2e.installer.bench import Bench
-from tests.rack.lab import RAYHERD
+from tests.rack.lab import RAYHERD, eventually
 from tests.rack.rack import TOOLS
 
-RELEASED = TOOLS / "released" / "bin" / "rayherd"
+RELEASES = [TOOLS / f"released-{commit}/bin/rayherd" for commit in ("8ba97c4", "d6481f4")]
+RELEASED = RELEASES[0]
 
 
 @pytest.fixture(autouse=True)
 def released():
-    if not RELEASED.exists():
-        pytest.skip("the first release is missing; tests/run installs it from the git history")
+    if not all(release.exists() for release in RELEASES):
+        pytest.skip("a release is missing; tests/run installs them from the git history")
 
 
 def eject_with_the_release(lab, *names):
     subprocess.run([RELEASED, "playbooks", "eject", lab.file, *names], check=True)
+
+
+def settings_of(lab, host):
+    environment = lab.rack.sh(host, f"tr '\\0' '\\n' </proc/{lab.raylets()[host]}/environ")
+    return dict(line.split("=", 1) for line in environment.splitlines() if "=" in line)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("release", RELEASES, ids=["8ba97c4", "d6481f4"])
+def test_a_running_cluster_keeps_the_old_defaults_until_it_starts_from_nothing(make_lab, release):
+    lab = make_lab(3)
+    lab.edit(workers=[1])
+    lab.command = release
+    lab.up()
+    lab.command, raylets = RAYHERD, lab.raylets()
+    shared = (lab.rack.home / ".ray/auth_token").read_text()
+
+    def keeps_them():
+        return "old_defaults" in [notice["code"] for notice in lab.json("status")["notices"]]
+
+    assert keeps_them() and lab.json("plan")["changes"] == []
+    subprocess.run(["rm", "-r", lab.state], check=True)
+    lab.edit(workers=[1, 2])
+    lab.up()
+    assert lab.raylets().items() > raylets.items()
+
+    lab.rack.cut_power(0)
+    lab.rack.boot(0)
+    eventually(lambda: lab.json("reconcile", "--wait", expect=None)["healthy"], timeout=180)
+    assert keeps_them() and "RAY_USE_TLS" not in settings_of(lab, 0)
+    assert lab.rack.sh(2, "cat .rayherd/lab/*/token") == shared
+
+    lab.down()
+    lab.up()
+    assert not keeps_them() and settings_of(lab, 2)["RAY_USE_TLS"] == "1"
+    assert lab.rack.sh(2, "cat .rayherd/lab/*/token") != shared
 
 
 def append(path, text):

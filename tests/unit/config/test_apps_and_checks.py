@@ -16,7 +16,7 @@ SERVE = "applications:\n  - import_path: web:app\n"
         ("apps: {a: {job: x, working_dir: nowhere}}", "nowhere is not a folder."),
         ("apps: {a b: {job: x}}", "letters, digits"),
         ("health_checks: {a: {every_s: 5}}", "needs exactly one of command, free_disk"),
-        ("gcs_storage: dsik", "`disk`, or a mapping with `redis`"),
+        ("gcs_storage: dsik", "`disk`, `memory`, or a mapping with `redis`"),
         ("gcs_storage: {redis: 'redis://:hunter2@db:6379'}", "Give a password under `password`"),
         ("gcs_storage: disk\nruntime: {python: '3.12', ray: 2.50.0}", "needs Ray 2.57.0 or later"),
     ],

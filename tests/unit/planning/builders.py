@@ -125,7 +125,7 @@ class Scene:
             "worker": NodeType("worker", min_workers=min(self.min_workers, most), max_workers=most),
         }
         types = {name: replace(t, health_checks=self.health_checks) for name, t in types.items()}
-        settings = {"max_workers": most, **self.settings}
+        settings = {"max_workers": most, "config": {"gcs_storage": "memory"}, **self.settings}
         return ClusterSpec("c", Path("c.yaml"), {"type": "local"}, types, "head", **settings)
 
     def _seen(self, more):

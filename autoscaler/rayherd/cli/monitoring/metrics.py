@@ -18,7 +18,7 @@ from rayherd.adapters.store import StateError
 from rayherd.cli.failures import open_failures
 from rayherd.cli.monitoring.ray_dashboard import autoscaler_metrics
 from rayherd.cli.monitoring.targets import scrape_targets
-from rayherd.cli.summary import resources
+from rayherd.cli.summary import app_phase, node_phase, resources
 from rayherd.model.events import Severity
 from rayherd.model.phases import Phase
 from rayherd.planning.checks.diagnosis import sick_hosts
@@ -95,10 +95,12 @@ class Metrics(Collector):
         yield gauge("repair_halted", "Whether repair is halted.", bool(state.record.repair_halt))
         yield gauge("ray_reachable", "Whether the GCS answered.", ray is not None)
         nodes = Counter({(name, str(Phase.RUNNING)): 0 for name in result.spec.node_types})
-        nodes.update((node.node_type, str(node.phase)) for node in state.nodes.values())
+        nodes.update(
+            (node.node_type, str(node_phase(result, state, node))) for node in state.nodes.values()
+        )
         yield gauge("nodes", "Nodes.", nodes, "node_type", "phase")
         yield gauge("backed_off", "Hosts and node types that failed.", len(open_failures(state)))
-        apps = {(name, str(app.phase)): 1 for name, app in state.apps.items()}
+        apps = {(name, str(app_phase(result, app))): 1 for name, app in state.apps.items()}
         yield gauge(
             "app_phase", "1 for the phase that each application is in.", apps, "app", "phase"
         )

@@ -6,13 +6,22 @@ import os
 import posixpath
 import shlex
 import shutil
+import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from rayherd.api import Container, Installer, PrivateKeys, Ssh, rsync_exclude
+from rayherd.api import (
+    Container,
+    Installer,
+    PrivateKeys,
+    Ssh,
+    data_directory,
+    make_private_dir,
+    rsync_exclude,
+)
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command
 from rayherd.cli.output import complain
@@ -34,8 +43,8 @@ class Copy:
     remote: str
     #: Where `remote` is, if not on the host itself.
     container: Container | None = None
-    #: rsync's options that keep the cluster's private keys back.
-    excludes: tuple[str, ...] = ()
+    #: Further options of rsync, such as those that keep secret files back.
+    options: tuple[str, ...] = ()
 
 
 def configure_rsync_up(parser: ArgumentParser) -> None:
@@ -77,22 +86,35 @@ def copy(options: Namespace, up: bool) -> int:
     if up and paths:
         refuse_key(keys, Path(_local(paths[0])))
     excludes = cache(partial(_key_excludes, keys))
+    replaced = data_directory(fleet.name) / "replaced" / time.strftime("%Y%m%d-%H%M%S")
+    if not (up or paths):
+        make_private_dir(replaced)
     commands: dict[str, Callable[[], list[str]]] = {}
     for node in nodes:
         copies = [_named(installer, node, *paths)] if paths else _mounts(installer, node)
         if up:
-            copies = [replace(one, excludes=excludes(one.local)) for one in copies]
+            copies = [replace(one, options=excludes(one.local)) for one in copies]
+        elif not paths:
+            # The sources are the operator's work, and nobody has named them as a target.
+            copies = [
+                replace(one, options=("--update", "--backup", f"--backup-dir={replaced}/{number}"))
+                for number, one in enumerate(copies)
+            ]
         runs = [shlex.join(_rsync(installer, node, one, up)) for one in copies]
         commands[node.name] = partial(list, ["sh", "-c", " && ".join(runs)])
     codes = run_side_by_side(commands)
     for name in (name for name, code in codes.items() if code == _PROTOCOL_MISMATCH):
         complain(f"{name}: rsync cannot work if ~/.bashrc prints text without a terminal.")
+    if any(path.is_file() for path in replaced.rglob("*")):
+        complain(f"The local files that this has replaced are kept in {replaced}.")
+    else:
+        shutil.rmtree(replaced, ignore_errors=True)
     return worst(codes)
 
 
 def refuse_key(keys: PrivateKeys, path: Path) -> None:
-    if keys.is_key(path):
-        raise Refused(f"{path} is a private key of this cluster. It stays on the controller.")
+    if kind := keys.kind_of(path):
+        raise Refused(f"{path} is {kind}. It stays on the controller.")
 
 
 def _key_excludes(keys: PrivateKeys, local: str) -> tuple[str, ...]:
@@ -102,7 +124,7 @@ def _key_excludes(keys: PrivateKeys, local: str) -> tuple[str, ...]:
     start = Path("" if name in (".", "..") else name)
     found = [Path()] if keys.is_key(source) else keys.inside(source)
     for path in found:
-        complain(f"{source / path} is a private key of this cluster, so it is not copied.")
+        complain(f"{source / path} is {keys.kind_of(source / path)}, so it is not copied.")
     return tuple(rsync_exclude(start / path) for path in found)
 
 
@@ -128,7 +150,7 @@ def _named(installer: Installer, node: Instance, local: str, remote: str) -> Cop
 
 def _rsync(installer: Installer, node: Instance, copy: Copy, up: bool) -> list[str]:
     spec, host = installer.spec, login(node)
-    options = [*copy.excludes, *(f"--exclude={pattern}" for pattern in spec.rsync_exclude)]
+    options = [*copy.options, *(f"--exclude={pattern}" for pattern in spec.rsync_exclude)]
     options += [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
     if up and installer.container(node) and not os.path.isdir(copy.local):  # noqa: PTH112
         options.append("--inplace")  # A container sees a mounted file by its inode.

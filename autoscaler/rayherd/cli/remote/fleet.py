@@ -7,7 +7,7 @@ from argparse import Namespace
 from rayherd.api import PrivateKeys, did_you_mean
 from rayherd.cli.exits import Refused
 from rayherd.model.demand import RayStatus
-from rayherd.model.machines import Host, Instance
+from rayherd.model.machines import Host, Instance, host_and_port
 from rayherd.model.passes import Policy
 from rayherd.model.phases import SERVING, Phase
 from rayherd.planning.members import head_address, members, routed
@@ -39,6 +39,9 @@ class Fleet:
         self.serving = [member.instance for member in fleet if member.phase in SERVING]
         self.workers = [node for node in self.nodes if not node.is_head]
         self.head_address = head_address(state, fleet)
+        facts = state.facts(self.nodes[0].name) if self.nodes else None
+        port = (facts and facts.gcs_port) or result.spec.gcs_port
+        self.gcs_address = self.head_address and host_and_port(self.head_address, port)
 
     @classmethod
     def of(cls, cluster: Cluster) -> Fleet:

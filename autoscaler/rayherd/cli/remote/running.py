@@ -66,7 +66,7 @@ def execute(options: Namespace) -> int:
     if not (found := find_or_start_nodes(options)):
         return Exit.PARTIAL
     installer, fleet = found
-    shell, on_host = declared_shell(installer, fleet.head_address), options.run_env == "host"
+    shell, on_host = declared_shell(installer, fleet), options.run_env == "host"
     sessions = [Session(installer, node, shell, on_host) for node in _chosen(options, fleet)]
     if not sessions:
         complain(f"{fleet.name} has no workers.")
@@ -89,7 +89,7 @@ def submit(options: Namespace) -> int:
         return Exit.PARTIAL
     installer, fleet = found
     refuse_key(fleet.private_keys(), script)
-    session = Session(installer, fleet.head(), declared_shell(installer, fleet.head_address))
+    session = Session(installer, fleet.head(), declared_shell(installer, fleet))
     session.upload(script.name, content)
     command = f"python ~/{shlex.quote(script.name)} {options.args or shlex.join(arguments)}"
     return _run(options, [session], command, labelled=False)
@@ -102,7 +102,7 @@ def attach(options: Namespace) -> int:
         return Exit.PARTIAL
     installer, fleet = found
     node = fleet.head() if options.node is None else fleet.find(options.node)
-    shell = declared_shell(installer, fleet.head_address)
+    shell = declared_shell(installer, fleet)
     session = Session(installer, node, shell, options.run_env == "host")
     text = session.shell.interactive()
     if options.multiplexer:

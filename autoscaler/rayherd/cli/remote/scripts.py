@@ -35,6 +35,16 @@ for rayherd_file in /dev/shm /tmp ~ ''; do
   printf %s {text} >|"$rayherd_file" 2>/dev/null && break
   command rm -f "$rayherd_file"
 done"""
+#: Writes standard input to ~/$0. A file of that name is kept, unless an upload has made it.
+UPLOAD = """\
+cd && mkdir -p -m 700 .rayherd .rayherd/.submitted && new=.rayherd/.submitted/$0.$$ || exit
+cat >"$new" && sum=$(cksum <"$new") || exit
+if [ -e "./$0" ] && old=$(cksum <"./$0") && [ "$old" != "$sum" ] &&
+  [ "$old" != "$(cat ".rayherd/.submitted/$0" 2>/dev/null)" ]; then
+  cp -f --backup=numbered "./$0" "./$0" && echo rayherd:kept || exit
+fi
+cat "$new" >"./$0" && rm "$new" && echo "$sum" >".rayherd/.submitted/$0"
+"""
 _HAS_SESSION = {
     "tmux": "tmux has-session 2>/dev/null",
     "screen": r"screen -ls | grep -qiE '(at|de)tached\)'",

@@ -14,8 +14,9 @@ from typing import IO
 
 from rayherd.api import SSH_FAILED, Container, Installer, SecretUnavailable, Ssh
 from rayherd.cli.exits import Refused
+from rayherd.cli.output import complain
 from rayherd.cli.remote import scripts
-from rayherd.cli.remote.fleet import login
+from rayherd.cli.remote.fleet import Fleet, login
 from rayherd.cli.remote.scripts import Shell
 from rayherd.model.machines import Instance
 
@@ -33,17 +34,17 @@ class HostError(OSError):
     """A session could not be set up. The message names the host."""
 
 
-def declared_shell(installer: Installer, head_address: str) -> Shell:
+def declared_shell(installer: Installer, fleet: Fleet) -> Shell:
     spec = installer.spec
     try:
         hidden = installer.secrets()
     except SecretUnavailable as error:
         raise Refused(f"{error}.") from None
     ours = {
-        "RAY_HEAD_IP": head_address,
+        "RAY_HEAD_IP": fleet.head_address,
         "RAY_AUTH_MODE": spec.auth_mode,
-        # Left alone, a driver would join whichever cluster was started last on the host.
-        "RAY_ADDRESS": spec.share_hosts and head_address and f"{head_address}:{spec.gcs_port}",
+        # Left alone, a driver would join the Ray that was started last, or start one of its own.
+        "RAY_ADDRESS": fleet.gcs_address,
     }
     variables = {name: value for name, value in ours.items() if value}
     return Shell(installer.activation(), {**variables, **spec.environment.variables, **hidden})
@@ -130,11 +131,13 @@ class Session:
         # A ~/.bashrc that starts another shell would run the content.
         if "rayherd:ready" not in (check := self._call("echo rayherd:ready")).stdout:
             raise self._error(check.stderr)
-        remote = self._inside(["sh", "-c", 'cd && cat >"./$0"', name])
+        remote = self._inside(["sh", "-c", scripts.UPLOAD, name])
         command = self._ssh.command(self.host, remote, ["-T"])
         done = subprocess.run(command, input=content, capture_output=True)
         if done.returncode:
             raise self._error(done.stderr.decode(errors="replace"))
+        if b"rayherd:kept" in done.stdout:
+            complain(f"{self.host.name} had another ~/{name}, which is now ~/{name}.~NUMBER~.")
 
     def _inside(self, words: list[str], terminal: bool = False) -> str:
         enter = self.container.enter(terminal) if self.container else []

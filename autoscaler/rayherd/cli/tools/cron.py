@@ -30,8 +30,8 @@ def cron(options: Namespace) -> int:
     job = service(options, "reconcile", "--quiet")
     words = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
     command = " ".join([*words, shlex.join(job.command)])
-    if job.env_file:
-        command = f"set -a && . {shlex.quote(job.env_file)} && {command}"
+    if job.loader:
+        command = f"{shlex.join(job.loader)} env {command}"
     # To cron a bare % ends the command. Crons disagree on \\ and \\%, so neither may occur: each
     # backslash is inside single quotes, where '' after it changes nothing.
     command = command.replace("\\", "\\''").replace("%", r"\%")

@@ -103,9 +103,10 @@ def _subnets(texts: Sequence[str]) -> list[Subnet]:
     subnets = []
     for text in texts:
         try:
-            subnets.append(ip_network(text, strict=False))
+            # Python takes any text after a % as an IPv6 zone, and would print it again.
+            subnets.append(ip_network(text.replace("%", "?"), strict=False))
         except ValueError:
-            raise Refused(f"{text} is no address. Give the hosts' subnet with --from.") from None
+            raise Refused(f"{text!r} is no address. Give the hosts' subnet with --from.") from None
     return [
         *collapse_addresses(subnet for subnet in subnets if isinstance(subnet, IPv4Network)),
         *collapse_addresses(subnet for subnet in subnets if isinstance(subnet, IPv6Network)),

@@ -14,10 +14,11 @@ from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Refused
 from rayherd.cli.output import complain
 from rayherd.config.loader import load
+from rayherd.env_file import read_env_file
 from rayherd.model.spec import ClusterSpec
 
 # None of these is a secret, so all may stand in a command line.
-_FOLDERS = ("XDG_STATE_HOME", "XDG_CACHE_HOME")
+_FOLDERS = ("XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
 _FILES = (
     "RAY_AUTH_TOKEN_PATH",
     "ANSIBLE_CONFIG",
@@ -37,8 +38,8 @@ class Service:
     cluster: str
     command: list[str]
     variables: dict[str, str]
-    #: Empty if there is none.
-    env_file: str
+    #: The words that run the command after them with the variables of --env-file, if any.
+    loader: list[str]
 
 
 def add_env_file(parser: ArgumentParser) -> None:
@@ -59,11 +60,12 @@ def service(options: Namespace, *verb: str) -> Service:
     if options.cluster_name:
         command.append(f"--cluster-name={options.cluster_name}")
     env_file = str(options.env_file.absolute()) if options.env_file else ""
+    loader = [sys.executable, "-P", "-m", "rayherd.env_file", env_file]
     variables = dict(_carried())
     for text in (*command, *variables.values(), env_file):
         if not text.isprintable():
             raise Refused(f"{text!r} holds a character that cannot be written on one line.")
-    return Service(loaded.spec.name, command, variables, env_file)
+    return Service(loaded.spec.name, command, variables, loader if env_file else [])
 
 
 def _carried() -> Iterator[tuple[str, str]]:
@@ -80,12 +82,17 @@ def _carried() -> Iterator[tuple[str, str]]:
 
 
 def _left_behind(spec: ClusterSpec, env_file: Path | None) -> Iterator[str]:
-    given = env_file.read_text(errors="replace") if env_file else ""
+    try:
+        given = read_env_file(env_file) if env_file else {}
+    except UnicodeError:
+        raise Refused(f"{env_file} is not UTF-8 text.") from None
+    except ValueError as error:
+        raise Refused(str(error)) from None
     needed = [name for name in _NOT_CARRIED if os.environ.get(name)]
     needed += [name for name in os.environ if re.fullmatch(r"ANSIBLE_SSH_\w*ARGS", name)]
     needed += [secret.key for secret in spec.environment.secrets if not secret.vault]
     for name in needed:
-        if not re.search(rf"(?m)^{re.escape(name)}=", given):
+        if name not in given:
             yield f"{name} is left out, as it may be secret. Set it in a file named by --env-file."
     if env_file and env_file.stat().st_mode & 0o077:
         yield f"others can open {env_file}. Run chmod 600 on it."

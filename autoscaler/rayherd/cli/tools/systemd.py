@@ -25,7 +25,7 @@ def systemd(options: Namespace) -> int:
     unit = f"rayherd-{file_name(job.cluster)}.service"
     folder = "/etc/systemd/system" if options.system else "~/.config/systemd/user"
     enable = f"systemctl {'' if options.system else '--user '}enable --now {unit}"
-    program, *arguments = map(_quoted, job.command)
+    program, *arguments = map(_quoted, [*job.loader, *job.command])
     lines = [
         f"# Save as {folder}/{unit}, then: {enable}",
         *([] if options.system else ["# So that it outlives your login: loginctl enable-linger"]),
@@ -36,7 +36,6 @@ def systemd(options: Namespace) -> int:
         "[Service]",
         *([f"User={os.getuid()}"] if options.system else []),
         *(f"Environment={_quoted(f'{name}={value}')}" for name, value in job.variables.items()),
-        *([f"EnvironmentFile={job.env_file.replace('%', '%%')}"] if job.env_file else []),
         f"ExecStart={program} {' '.join(arguments).replace('$', '$$')}",
         "Restart=always",
         "RestartSec=10",

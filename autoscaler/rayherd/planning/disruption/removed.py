@@ -48,7 +48,7 @@ def nominate_removed(view: ClusterView) -> Decisions:
             )
             return
     for node, (stop_reason, reason) in removed:
-        yield DisruptionCandidate(node.id, stop_reason, reason)
+        yield DisruptionCandidate(node.id, stop_reason, reason, must_go=True)
 
 
 def kept_despite_the_file(view: ClusterView) -> frozenset[str]:
@@ -61,4 +61,11 @@ def nominate_drained(view: ClusterView) -> Decisions:
         cordon = view.cordons.get(node.name)
         if cordon and cordon.kind is CordonKind.DRAINED and not node.is_leaving:
             reason = "the operator has drained it" + (f": {cordon.reason}" if cordon.reason else "")
-            yield DisruptionCandidate(node.id, StopReason.RETIRED, reason)
+            yield DisruptionCandidate(node.id, StopReason.RETIRED, reason, must_go=True)
+
+
+def nominate_for_partial_up(view: ClusterView) -> Decisions:
+    for node in view.workers(Phase.RUNNING):
+        if node.name in view.policy.drain_only and not node.is_leaving:
+            reason = "`rayherd up` is to restart it"
+            yield DisruptionCandidate(node.id, StopReason.RESTART, reason, must_go=True)

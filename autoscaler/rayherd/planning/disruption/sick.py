@@ -13,7 +13,9 @@ def nominate_sick(view: ClusterView) -> Decisions:
     sick = sick_hosts(view.spec, view.state) if view.is_wanted else {}
     for node in view.workers(*SERVING) if sick else ():
         if node.name in sick and not node.is_leaving:
-            yield DisruptionCandidate(node.id, StopReason.RETIRED, sick[node.name], is_needed=True)
+            yield DisruptionCandidate(
+                node.id, StopReason.RETIRED, sick[node.name], is_needed=True, must_go=True
+            )
 
 
 def report_health_checks(view: ClusterView) -> Decisions:

@@ -21,14 +21,18 @@ def start_drain(
     alive: RayNode,
     stop_reason: StopReason,
     reason: str,
+    by_force: bool = True,
     ends_at: float | None = None,
 ) -> Decisions:
-    """`ends_at` is when its machine ends, whatever we do."""
+    """Without `by_force`, it waits for as long as the work takes.
+
+    `ends_at` is when its machine ends, whatever we do.
+    """
     deadline = min(view.now + view.spec.timeouts.drain, ends_at or math.inf)
-    node = node.with_ray(drain_until=deadline, drain_by_force=True)
+    node = node.with_ray(drain_until=deadline, drain_by_force=by_force)
     node = _on_operators_terms(view, node, view.now)
     yield (moved := move(view, node, Phase.DRAINING, reason, stop_reason=stop_reason))
-    yield _request(moved.node, alive)
+    yield from _request(view, moved.node, alive)
 
 
 def follow_drains(view: ClusterView) -> Decisions:
@@ -45,7 +49,7 @@ def follow_drains(view: ClusterView) -> Decisions:
             still_idle = alive.status is RayStatus.IDLE and alive.idle_s >= view.now - node.since
             no_driver = drivers is not None and alive.node_id not in drivers
             if still_idle and no_driver and view.now <= node.ray.drain_until:
-                yield _request(node, alive)
+                yield from _request(view, node, alive)
             else:
                 reason = "it is no longer idle"
                 yield move(view, node, Phase.RUNNING, reason, stop_reason=StopReason.NONE)
@@ -62,8 +66,12 @@ def is_out_of_time(node: Node, now: float) -> bool:
     return node.phase is Phase.DRAINING and now > node.ray.drain_until
 
 
+def has_no_deadline(node: Node) -> bool:
+    return node.phase is Phase.DRAINING and not node.ray.drain_by_force
+
+
 def is_left_running(view: ClusterView, node: Node) -> bool:
-    """Its work has outlasted a `drain --no-force`."""
+    """Its drain has no deadline, and has lasted too long for a command to go on waiting."""
     is_late = is_out_of_time(node, view.now) and node.ray.node_id in view.seen.work
     return is_late and not node.ray.drain_by_force
 
@@ -73,7 +81,7 @@ def _wait_for_work(view: ClusterView, node: Node, alive: RayNode) -> Decisions:
     work = view.seen.work.get(node.ray.node_id)
     if (updated := _on_operators_terms(view, node, node.since)) != node:
         yield UpdateNode(updated)
-        yield _request(updated, alive)
+        yield from _request(view, updated, alive)
     elif is_out_of_time(node, view.now) and node.ray.drain_by_force and work is not None:
         cordon = view.cordons.get(node.name)
         limit = "--timeout" if cordon and cordon.timeout is not None else "timeouts.drain"
@@ -82,7 +90,7 @@ def _wait_for_work(view: ClusterView, node: Node, alive: RayNode) -> Decisions:
             reason += f", so this ends {listed(work)}"
         yield from finish_drain(view, node, reason)
     elif alive.status is not RayStatus.DRAINING:
-        yield _request(node, alive)
+        yield from _request(view, node, alive)
 
 
 def _on_operators_terms(view: ClusterView, node: Node, began: float) -> Node:
@@ -96,7 +104,11 @@ def _on_operators_terms(view: ClusterView, node: Node, began: float) -> Node:
     )
 
 
-def _request(node: Node, alive: RayNode) -> Drain:
+def _request(view: ClusterView, node: Node, alive: RayNode) -> Decisions:
     if node.stop_reason is StopReason.IDLE:
-        return Drain(alive.node_id, node.reason, None)
-    return Drain(alive.node_id, node.reason, node.ray.drain_until if node.ray.drain_by_force else 0)
+        yield Drain(alive.node_id, node.reason, None)
+    elif node.ray.drain_by_force:
+        yield Drain(alive.node_id, node.reason, node.ray.drain_until)
+    # Ray ends a draining node once its tasks and actors have ended, even if a driver lives there.
+    elif (ray := view.seen.ray) and ray.drivers is not None and alive.node_id not in ray.drivers:
+        yield Drain(alive.node_id, node.reason, 0)

@@ -19,7 +19,6 @@ from rayherd.planning.decisions import (
     warning,
 )
 from rayherd.planning.disruption.removed import reason_to_remove
-from rayherd.planning.lifecycle.drain import finish_drain
 from rayherd.planning.rollout.outdated import Remedy, difference
 from rayherd.planning.transitions import move, retire
 from rayherd.planning.view import ClusterView
@@ -172,32 +171,17 @@ def launch_head(view: ClusterView) -> Decisions:
         yield ExpectNewHead()
 
 
-def rejoin_workers(view: ClusterView) -> Decisions:
-    """A worker never finds a new head by itself, however healthy its raylet looks.
-
-    A GCS that keeps its state may take its workers back, which shows only once it answers.
-    """
-    if not has_a_head_to_join(view) or (view.spec.gcs_keeps_state and not view.sees_ray):
+def stop_exposed_head(view: ClusterView) -> Decisions:
+    head = view.head
+    if head is None or head.phase is not Phase.JOINING or not view.seen.exposure:
         return
-    for node in view.workers(Phase.RUNNING, Phase.JOINING, Phase.LOST, Phase.DRAINING):
-        if node.ray.epoch == view.record.epoch:
-            continue
-        if view.alive(node):
-            yield UpdateNode(node.with_ray(epoch=view.record.epoch))
-        elif node.phase is Phase.DRAINING:
-            yield from finish_drain(view, node, node.reason)
-        elif node.name in view.cordons:
-            reason = "the head is new, and this host is cordoned"
-            yield from retire(view, node, StopReason.RETIRED, reason)
-        elif view.traits_of(node).starts_ray and not node.is_leaving:
-            reason = "the head is new, and only a new machine can join it"
-            yield Change(node.name, "stop", reason)
-            yield from retire(view, node, StopReason.RETIRED, reason)
-        elif not node.is_leaving:
-            reason = "it has to join a new head"
-            was_alive = view.seen.ray is not None and node.phase is Phase.RUNNING
-            yield Change(node.name, "restart", reason, was_alive)
-            yield move(view, node, Phase.ALLOCATED, reason, stop_reason=StopReason.NONE)
+    # Without its machine, a cloud head's failure counts against its type.
+    blamed = head if head.name in view.seen.pool else replace(head, instance=None)
+    yield backoff.record(view, blamed, Failure(Fault.FAILED, view.seen.exposure, "security"))
+    yield from retire(view, head, StopReason.BROKEN, view.seen.exposure)
+    for node in view.workers(*ON_ITS_WAY):
+        yield from retire(view, node, StopReason.BROKEN, "its head has been stopped")
+    yield ExpectNewHead()
 
 
 def has_a_head_to_join(view: ClusterView) -> bool:

@@ -150,12 +150,19 @@ def record_installs(view: ClusterView) -> Decisions:
             yield move(view, node.with_ray(node_id=""), Phase.JOINING, "Ray was started")
         elif failure.fault is Fault.NO_HEAD:
             yield move(view, node, Phase.ALLOCATED, failure.summary)
-        elif any(checks.values()) and node.name in view.seen.pool:
+        elif any(checks.values()) and node.name in view.seen.pool and not _was_in_service(node):
             # It needs no back-off: it is sick now, and is checked until it passes.
             node = node.with_install(may_run=may_run and not nothing_runs)
             yield from retire(view, node, StopReason.BROKEN, failure.summary)
         else:
-            yield from fail(view, node.with_install(may_run=may_run and not nothing_runs), failure)
+            # A worker that has been given the token needs a stop, which removes it.
+            is_clean = nothing_runs and (node.is_head or not (facts and facts.has_files))
+            yield from fail(view, node.with_install(may_run=may_run and not is_clean), failure)
+
+
+def _was_in_service(node: Node) -> bool:
+    """A rollout has stopped it, so its failure has to halt that rollout."""
+    return node.stop_reason is StopReason.RESTART
 
 
 def record_updates(view: ClusterView) -> Decisions:

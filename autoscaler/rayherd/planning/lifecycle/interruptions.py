@@ -47,7 +47,9 @@ def drain_preempted_machines(view: ClusterView) -> Decisions:
             yield warning("head_preempted", f"The head will end: {reason}.")
         elif node.phase is Phase.RUNNING and (alive := view.alive(node)):
             yield Change(node.name, "stop", reason)
-            yield from start_drain(view, node, alive, StopReason.RETIRED, reason, instance.ends_at)
+            yield from start_drain(
+                view, node, alive, StopReason.RETIRED, reason, ends_at=instance.ends_at
+            )
         elif view.sees_ray and node.phase not in (Phase.UPDATING, Phase.DRAINING):
             yield Change(node.name, "stop", reason)
             # The next may be taken away as soon, for instance if its time limit is too short.

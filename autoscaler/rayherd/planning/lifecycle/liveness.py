@@ -6,24 +6,31 @@ from rayherd.model.demand import RayNode, RayStatus
 from rayherd.model.events import Event, Severity
 from rayherd.model.install import Failure, Fault
 from rayherd.model.node import Node, StopReason
-from rayherd.model.phases import Phase
+from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, Size, host_key, type_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import Decisions, IgnoreRayNode, SetEntry, UpdateNode, update_record
+from rayherd.planning.lifecycle.rejoin import works_with_the_head
+from rayherd.planning.ownership import head_address
 from rayherd.planning.rollout.revisions import revision_of
 from rayherd.planning.transitions import fail, is_overdue, move
 from rayherd.planning.view import ClusterView, RaySeen
 
 
 def record_session(view: ClusterView) -> Decisions:
+    head, record = view.head, view.record
     if not isinstance(view.ray, RaySeen) or view.scope is Scope.UNKNOWN:
+        if view.is_wanted and (head.phase in SERVING if head else not view.traits.manages_head):
+            yield update_record(ray_missed_at=view.now)
         return
-    ray, record = view.ray.state, view.record
+    ray, alive = view.ray.state, head and view.alive(head)
+    # The epoch of a head that we started was counted when we did so.
+    ours = head is not None and head.phase is Phase.JOINING
     if ray.session != record.session:
-        # The epoch of a head that we started was counted when we did so.
-        ours = view.head is not None and view.head.phase is Phase.JOINING
         yield update_record(session=ray.session, epoch=record.epoch + (not ours))
         yield Event(view.now, "cluster", f"Ray's session is {ray.session}")
+    elif head and alive and head.phase is Phase.RUNNING and alive.node_id != head.ray.node_id:
+        yield update_record(epoch=record.epoch + 1)  # A GCS that keeps its state keeps its session.
     if record.stopped_ray_nodes:
         listed = {node.node_id for node in ray.nodes if node.status is not RayStatus.DEAD}
         if not record.stopped_ray_nodes <= listed:
@@ -41,6 +48,8 @@ def record_exits(view: ClusterView) -> Decisions:
 def follow_joins(view: ClusterView) -> Decisions:
     for node in _settled(view, Phase.JOINING):
         alive = view.alive(node)
+        if alive and not view.is_working(node):
+            continue  # Its head has restarted since.
         if alive and (port := view.seen.blocked.get(alive.node_id)):
             summary = f"cannot be reached (head -> worker, TCP {port}). Is a firewall in the way?"
             node = node.with_ray(node_id=alive.node_id)
@@ -68,11 +77,16 @@ def detect_live_nodes(view: ClusterView) -> Decisions:
         if alive and node.phase is Phase.LOST:
             node = node.with_install(stamp=None)
             yield from _running(view, node, alive, "Ray lists it alive again")
-        elif alive and node.stop_reason is StopReason.NONE:
+        elif alive and (node.stop_reason is StopReason.NONE or _was_restarted(view, node, alive)):
             # Not a Ray that a failed start of ours left behind.
             trusted = alive.node_id == node.ray.node_id or not node.install.started_at
             if (trusted or view.policy.rescan) and alive.status is not RayStatus.DRAINING:
                 yield from _running(view, node, alive, "Ray already runs there")
+
+
+def _was_restarted(view: ClusterView, node: Node, alive: RayNode) -> bool:
+    """A partial `up` restarts a drained worker outside the pass."""
+    return view.policy.rescan and alive.node_id != node.ray.node_id
 
 
 def detect_dead_nodes(view: ClusterView) -> Decisions:
@@ -86,9 +100,8 @@ def detect_dead_nodes(view: ClusterView) -> Decisions:
             # Someone else restarted it, so what it has must be read again.
             probe = view.probe_of(node)
             node = node.with_install(stamp=probe.facts.stamp if probe and probe.facts else None)
-            yield UpdateNode(
-                node.with_ray(node_id=alive.node_id, epoch=view.record.epoch, stable_since=view.now)
-            )
+            node = node.with_ray(node_id=alive.node_id, head_address=head_address(view))
+            yield UpdateNode(node.with_ray(epoch=view.record.epoch, stable_since=view.now))
 
 
 def _settled(view: ClusterView, *phases: Phase) -> list[Node]:
@@ -96,9 +109,12 @@ def _settled(view: ClusterView, *phases: Phase) -> list[Node]:
 
 
 def _running(view: ClusterView, node: Node, alive: RayNode, reason: str) -> Decisions:
+    has_joined = node.is_head or node.phase is Phase.JOINING
+    is_working = has_joined or works_with_the_head(view, node, alive)
     node = node.with_install(may_run=True, is_canary=False).with_ray(
         node_id=alive.node_id,
-        epoch=view.record.epoch,
+        epoch=view.record.epoch - (not is_working),
+        head_address=head_address(view) if is_working else "",
         joined_at=view.now if node.phase is Phase.JOINING else 0.0,
         stable_since=view.now,
         died_at=0.0,

@@ -64,7 +64,8 @@ def _needs_a_stop(view: ClusterView, facts: HostFacts) -> bool:
     if view.policy.rescan or joined_another_head(view, facts):
         return False
     if view.scope is Scope.DOWN:
-        return facts.has_processes or facts.stamp != Stamp()
+        has_stamps = facts.stamp != Stamp() or facts.old_defaults is not None
+        return facts.has_processes or facts.has_files or has_stamps
     # Were it a live node, Ray would list it, and it would be adopted as one.
     if not isinstance(view.ray, RaySeen):
         return False

@@ -11,7 +11,6 @@ from dataclasses import replace
 from rayherd.model.demand import RayStatus
 from rayherd.model.install import Step
 from rayherd.model.node import Node, StopReason
-from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, type_key
 from rayherd.planning import backoff
@@ -25,6 +24,7 @@ from rayherd.planning.decisions import (
 )
 from rayherd.planning.disruption.budget import allowance, missing_workers
 from rayherd.planning.disruption.removed import kept_despite_the_file
+from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rollout.outdated import (
     Difference,
     Remedy,
@@ -47,7 +47,6 @@ from rayherd.planning.view import ClusterView
 Outdated = tuple[Node, Difference]
 
 _UPDATE_STEPS = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP})
-_ACTIONS = {Remedy.UPDATE: "update", Remedy.RESTART: "restart", Remedy.REPLACE: "stop"}
 
 
 def _may_roll(view: ClusterView) -> bool:
@@ -74,10 +73,16 @@ def _needs_a_canary(view: ClusterView, node_type: str) -> bool:
 
 def _has_a_batch_in_flight(view: ClusterView) -> bool:
     soaking = not view.policy.attended and canaries(view)
-    return bool(soaking) or any(
-        is_being_rolled_out(node)
-        or (node.phase is Phase.UPDATING and Step.SETUP in node.install.steps)
-        for node in view.workers(*set(Phase) - {Phase.STRANDED})
+    # After a restart of the head, it is not yet known which workers are there.
+    awaited = any(is_awaited(view, node) for node in workers_of_an_earlier_head(view))
+    return (
+        bool(soaking)
+        or awaited
+        or any(
+            is_being_rolled_out(node)
+            or (node.phase is Phase.UPDATING and Step.SETUP in node.install.steps)
+            for node in view.workers(*set(Phase) - {Phase.STRANDED})
+        )
     )
 
 
@@ -116,8 +121,7 @@ def advance_rollout(view: ClusterView) -> Decisions:
             yield _candidate(view, node, change)
     for node, change in outdated:
         if node.id not in nominated:
-            ends_work = change.remedy is not Remedy.UPDATE
-            yield Change(node.name, _ACTIONS[change.remedy], change.reason, ends_work)
+            yield change.announced(node)
     if nominated and not view.policy.attended and missing_workers(view) >= allowance(view):
         yield warning(
             "rollout_waits",

@@ -45,6 +45,10 @@ from rayherd.planning.view import ClusterView
 _NOT_THE_REVISION = (Fault.UNREACHABLE, Fault.REFUSED)
 
 
+#: Ray may take a minute to notice a death, and cron as long again to read of it.
+_DEATH_LAG_S = 125.0
+
+
 def halt_failed_rollout(view: ClusterView) -> Decisions:
     rollout, latest = view.record.rollout, view.seen.latest
     failures = [*_failed_changes(view), *_deaths(view)] if view.is_wanted else []
@@ -80,6 +84,9 @@ def _failed_changes(view: ClusterView) -> Iterator[tuple[Node, Backoff]]:
 
 def _is_to_blame(view: ClusterView, failed: NodeFailed) -> bool:
     node, failure = failed.node, failed.backoff.failure
+    needed_the_head = not node.is_head and failure.step in ("synced_files", "start", "join")
+    if needed_the_head and _head_was_away(view, node, node.install.started_at):
+        return False
     if node.phase is Phase.UPDATING:
         return Step.SETUP in node.install.steps and not is_proven(view, node.node_type)
     if node.stop_reason is StopReason.RESTART:
@@ -100,14 +107,28 @@ def _is_to_blame(view: ClusterView, failed: NodeFailed) -> bool:
     return good is not None and good.template(node.node_type).launch_hash != latest.launch_hash
 
 
+def _head_was_away(view: ClusterView, node: Node, since: float) -> bool:
+    return node.ray.epoch != view.record.epoch or view.record.ray_missed_at > since
+
+
 def _deaths(view: ClusterView) -> Iterator[tuple[Node, Backoff]]:
     """Of workers on the latest revision, at any time until the rollout is over."""
     latest = view.seen.latest
     moved = (decision.node for decision in view.decided(MoveNode) if not decision.node.is_head)
     dead = [node for node in moved if node.phase is Phase.LOST or node.reason == VANISHED]
     rolling = {name for name in {node.node_type for node in dead} if _is_rolling(view, name)}
+    # A head that was cut off between two passes has lost the other workers too.
+    if (
+        len(dead) > 1
+        and len(dead) == len(view.workers())
+        and not all(runs(view, n, latest) for n in dead)
+    ):
+        return
     for node in dead:
         vanished = node.reason == VANISHED
+        since = max(node.ray.stable_since, view.now - _DEATH_LAG_S)
+        if not vanished and _head_was_away(view, node, since):
+            continue
         if node.node_type in rolling and (
             runs(view, node, latest) or (vanished and is_being_rolled_out(node))
         ):
@@ -148,8 +169,8 @@ def report_rollout(view: ClusterView) -> Decisions:
     elif any(needs_up(view, name) for name in unproven):
         yield warning(
             "rollout_needs_up",
-            f"The cluster file changes Ray's version ({latest}), which workers cannot do without "
-            "the head. They stay as they are until you run `rayherd up`.",
+            f"The cluster file changes Ray's version, security or storage ({latest}), which "
+            "workers cannot do without the head. They stay as they are until you run `rayherd up`.",
         )
     elif rollout.paused and not view.policy.attended:
         yield warning("rollout_paused", "Rollouts are paused until `rayherd rollout resume`.")

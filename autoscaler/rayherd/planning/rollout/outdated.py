@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from rayherd.model.node import Node
+from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING
 from rayherd.model.revisions import Revision
 from rayherd.planning.rollout.revisions import host_stamp, is_proven
@@ -24,6 +25,10 @@ class Remedy(Enum):
 class Difference:
     remedy: Remedy
     reason: str
+
+    def announced(self, node: Node) -> Change:
+        action = {Remedy.UPDATE: "update", Remedy.RESTART: "restart", Remedy.REPLACE: "stop"}
+        return Change(node.name, action[self.remedy], self.reason, self.remedy is not Remedy.UPDATE)
 
 
 def difference(view: ClusterView, node: Node, revision: Revision) -> Difference | None:

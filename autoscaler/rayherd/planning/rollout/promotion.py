@@ -100,10 +100,11 @@ def _is_unchanged(view: ClusterView, node_type: str) -> bool:
 def _has_soaked(view: ClusterView, node_type: str) -> bool:
     rollout = view.record.rollout
     return not (rollout.halt or rollout.paused) and any(
-        view.now - node.ray.stable_since >= view.spec.soak_s
+        # Time in which it could not be seen proves nothing.
+        view.now - max(node.ray.stable_since, view.record.ray_missed_at) >= view.spec.soak_s
         and not node.job.id
         and runs(view, node, view.seen.latest)
-        and view.alive(node)
+        and view.is_working(node)
         for node in serving(view, node_type)
     )
 
@@ -126,10 +127,10 @@ def _head_has_moved_on(view: ClusterView, node_type: str) -> bool:
     latest, good, head = view.seen.latest, known_good(view, node_type), view.head
     if good is None or head is None or head.phase not in SERVING or head.node_type == node_type:
         return False
-    versions = latest.template(node_type).ray_versions
-    is_new = versions != good.template(node_type).ray_versions
+    versions = latest.template(node_type).needs_of_head
+    is_new = versions != good.template(node_type).needs_of_head
     return (
         is_new
-        and versions == latest.template(head.node_type).ray_versions
+        and versions == latest.template(head.node_type).needs_of_head
         and runs(view, head, latest)
     )

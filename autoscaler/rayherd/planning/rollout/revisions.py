@@ -23,21 +23,25 @@ _RAY_VERSION = re.compile(
 
 
 def describe(
-    spec: ClusterSpec, stamps: Mapping[str, Stamp], self_starting: Set[str] = frozenset()
+    spec: ClusterSpec,
+    stamps: Mapping[str, Stamp],
+    self_starting: Set[str] = frozenset(),
+    shared: str = "",
 ) -> Revision:
     """The revision of a spec, given the installer's fingerprints by node type."""
     templates = {
         name: NodeTemplate(
             stamps.get(name, Stamp()),
-            _launch_hash(spec, node_type, name in self_starting),
+            _launch_hash(spec, node_type, name in self_starting, shared),
             _ray_versions(node_type),
+            shared,
         )
         for name, node_type in spec.node_types.items()
     }
     return Revision(digest({name: t.identity for name, t in templates.items()})[:12], templates)
 
 
-def _launch_hash(spec: ClusterSpec, node_type: NodeType, starts_itself: bool) -> str:
+def _launch_hash(spec: ClusterSpec, node_type: NodeType, starts_itself: bool, shared: str) -> str:
     """Of all that only another machine can change."""
     own = spec.providers.get(node_type.provider, spec)
     parts: list[object] = [node_type.node_config, own.auth.user]
@@ -47,6 +51,7 @@ def _launch_hash(spec: ClusterSpec, node_type: NodeType, starts_itself: bool) ->
         parts += [node_type.resources, node_type.labels, spec.auth_mode, repr(spec.environment)]
         parts += [node_type.initialization_commands, node_type.setup_commands]
         parts.append(node_type.start_commands)
+        parts += [shared] if shared and not spec.old_defaults else []
     return digest(*parts)
 
 
@@ -114,12 +119,12 @@ def rollout_target(view: ClusterView, node_type: str) -> Revision:
 
 
 def needs_up(view: ClusterView, node_type: str) -> bool:
-    """Workers cannot change Ray's version alone: it has to be the head's."""
+    """Workers cannot change Ray's version or TLS alone: they have to be the head's."""
     good = known_good(view, node_type)
     if good is None or view.policy.scope is Scope.FULL:
         return False
-    wanted = view.seen.latest.template(node_type).ray_versions
-    return good.template(node_type).ray_versions != wanted
+    wanted = view.seen.latest.template(node_type).needs_of_head
+    return good.template(node_type).needs_of_head != wanted
 
 
 def host_stamp(revision: Revision, node_type: str, host: Host | None) -> Stamp:

@@ -16,7 +16,7 @@ from rayherd.planning.view import ClusterView
 
 def assess_health(view: ClusterView) -> Health:
     wanted = [node for node in view.workers() if not node.is_leaving and not _is_extra(view, node)]
-    unready = [n for n in wanted if n.phase not in SERVING or view.alive(n) is None]
+    unready = [n for n in wanted if n.phase not in SERVING or not view.is_working(n)]
     ready = len(wanted) - len(unready)
     short = _below_minimum(view, [n.node_type for n in wanted]) if view.is_wanted else 0
     causes = list(_causes(view, unready, ready, ready + len(unready) + short))

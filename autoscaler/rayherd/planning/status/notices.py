@@ -11,7 +11,7 @@ from rayherd.model.phases import ON_ITS_WAY, SERVING, Phase
 from rayherd.model.state import HostRecord, Scope, host_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import Decisions, Sized, error, warning
-from rayherd.planning.lifecycle.drain import is_left_running
+from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.ownership import joined_another_head
 from rayherd.planning.status.health import cordoned_and_absent
 from rayherd.planning.status.progress import is_busy, is_in_flight
@@ -49,12 +49,31 @@ def report_stuck_nodes(view: ClusterView) -> Decisions:
         if not is_in_flight(view, node):
             yield error("provider_stuck", f"{node.name} is still {node.phase}: {node.reason}")
     for node in view.nodes(Phase.DRAINING):
-        if is_left_running(view, node):
-            work = listed(view.seen.work.get(node.ray.node_id, ())) or "work"
+        if has_no_deadline(node) and node.ray.node_id in view.seen.work:
+            work = listed(view.seen.work[node.ray.node_id]) or "work"
+            fate = "stopped" if node.is_leaving else "restarted"
+            command = "drain" if node.name in view.cordons else "up"
             yield warning(
                 "still_draining",
-                f"{node.name} still runs {work}. It takes no new work, and is stopped when that "
-                "has ended. `rayherd drain` without --no-force ends it.",
+                f"{node.name} still runs {work}. It is {fate} when that has ended, because "
+                f"{node.reason}. To end the work, run `rayherd {command}`.",
+            )
+
+
+def report_old_defaults(view: ClusterView) -> Decisions:
+    spec = view.spec
+    if spec.old_defaults and spec.starts_head and view.is_wanted:
+        kept = {
+            "a token that other clusters may share": spec.auth_mode != "disabled",
+            "no TLS": "tls" not in spec.config,
+            "no GCS storage": "gcs_storage" not in spec.config,
+            "certificates that expire": isinstance(spec.config.get("tls"), dict),
+        }
+        if names := ", ".join(name for name, applies in kept.items() if applies):
+            yield warning(
+                "old_defaults",
+                f"rayherd 0.1 started this cluster, so it keeps that release's defaults: {names}. "
+                "It gets the new ones at its next start from nothing, by `rayherd down` and `up`.",
             )
 
 

@@ -10,6 +10,7 @@ from rayherd.planning import backoff
 from rayherd.planning.lifecycle.drain import is_left_running
 from rayherd.planning.lifecycle.head import awaits_a_probe
 from rayherd.planning.lifecycle.listing import awaits_listing
+from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rollout.outdated import canaries
 from rayherd.planning.transitions import is_overdue
 from rayherd.planning.view import ClusterView
@@ -27,6 +28,8 @@ def is_busy(view: ClusterView) -> bool:
         return True
     soaking = not view.policy.attended and view.sees_ray and bool(canaries(view))
     if soaking or view.decided(Cancel) or view.seen.awaited_providers:
+        return True
+    if view.is_wanted and any(is_awaited(view, n) for n in workers_of_an_earlier_head(view)):
         return True
     unsettled = view.nodes(*set(Phase) - {Phase.RUNNING})
     return any(is_in_flight(view, node) for node in (view.head, *unsettled) if node)

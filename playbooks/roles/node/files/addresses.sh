@@ -53,3 +53,12 @@ report_closed_ports() {
   done
   wait
 }
+
+# The far end of each connection to the port $1, as /proc/net/tcp writes it.
+report_connections() {
+  local port
+  printf -v port %04X "$1"
+  grep -hs ":$port [0-9A-F:]* 01 " /proc/net/tcp{,6} | sed -E 's/^ *\S+ +\S+ +([0-9A-F]+).*/rayherd:peer \1/' | sort -u
+  echo "rayherd:client ${SSH_CONNECTION%% *}"
+  echo "rayherd:end yes"
+}

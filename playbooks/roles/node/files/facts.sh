@@ -2,8 +2,13 @@
 # Looking at a host, which changes nothing. Each finding is a line "rayherd:NAME VALUE".
 
 report_facts() {
-  local foreign
+  local foreign held
   report_stamps
+  echo "rayherd:home $HOME"
+  echo "rayherd:hostname $HOSTNAME"
+  [[ -e $folder/token || -e $folder/tls || -e $folder/gcs ]] && echo "rayherd:has_files yes"
+  { read -r held <"$folder/authority.id"; } 2>/dev/null && echo "rayherd:tls_authority_held $held"
+  [[ ! $is_head ]] || report_gcs_storage
   [[ -e $folder/down ]] && echo "rayherd:downed yes"
   each_container report_container || return
   report_node
@@ -34,3 +39,5 @@ report_synced_files() {
   sum=$(cd && find -H "$@" ! -type d -printf '%p %s %T@\n' 2>/dev/null | LC_ALL=C sort | cksum)
   echo "rayherd:synced_files ${sum/ /-}"
 }
+
+report_file() { echo "rayherd:files $(base64 -w0 <"$folder/$1")"; }

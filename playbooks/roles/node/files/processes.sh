@@ -130,7 +130,6 @@ report_processes() {
     if [[ $process == *" gcs_server" ]]; then
       find_entry "${process%% *}/cmdline" --gcs_server_port= && echo "rayherd:gcs_port $value"
       report_gcs_tls "${process%% *}"
-      report_gcs_storage
     elif [[ $process == *" raylet" ]]; then
       echo "rayherd:raylet yes"
       find_entry "${process%% *}/cmdline" --gcs-address= && echo "rayherd:joined $value"

@@ -50,6 +50,14 @@ write_file() {
     fail "cannot write $folder/$1"
 }
 
+# share_file NAME TEXT: the same, and also in the node's container, whose home folder is another.
+share_file() {
+  write_file "$@"
+  [[ ! $engine ]] || inside write_in_home "${folder#"$HOME"/}/$1" "$2" || fail "cannot write $1 in its container"
+}
+
+write_in_home() (umask 077 && mkdir -p ~/"${1%/*}" && printf %s "$2" >~/"$1")
+
 # Scripts that playbooks/compat has left for `rayherd_run`. They hold secrets.
 remove_saved_scripts() { [[ ! -e $folder/saved ]] || rm -rf "$folder/saved"; }
 

@@ -30,7 +30,7 @@ read_stamp() {
 write_stamp() {
   local boot
   find_boot
-  echo "$boot ${2:--} 2" >"$folder/stamp.$1" || fail "cannot write to $folder. Is the disk full?"
+  echo "$boot ${2:--} $stamp_format" >"$folder/stamp.$1" || fail "cannot write to $folder. Is the disk full?"
 }
 
 remove_stamps() {
@@ -61,9 +61,12 @@ finish() {
 }
 
 report_stamps() {
-  local name hash
+  local name hash format
   for name in mounts synced_files setup setup_mounts start; do
     read_stamp "$name"
     echo "rayherd:stamp_$name $hash"
+    # Format 3 came with the defaults of rayherd 0.2. A reboot does not void that.
+    { read -r _ _ format <"$folder/stamp.$name"; } 2>/dev/null || continue
+    if [[ $format == 3 ]]; then echo "rayherd:old_defaults no"; else echo "rayherd:old_defaults yes"; fi
   done
 }

@@ -23,9 +23,17 @@ end_earlier_start() {
   for role in "${unused_drop_ins[@]}"; do remove_drop_in "$role"; done
 }
 
+# A head that was started in the background has yet to open its port.
 check_route_to_head() {
-  [[ $is_head || ! $head_port ]] || port_is_open "$head" "$head_port" ||
-    fail "cannot connect to the head (worker -> head, TCP $head:$head_port). Is a firewall in the way?"
+  local give_up=$((SECONDS + join_timeout)) began
+  [[ ! $is_head && $head_port ]] || return 0
+  until began=$SECONDS && port_is_open "$head" "$head_port"; do
+    ((SECONDS - began < 3)) ||
+      fail "cannot connect to the head (worker -> head, TCP $head:$head_port). Is a firewall in the way?"
+    ((SECONDS < give_up)) ||
+      fail "cannot connect to the head (worker -> head, TCP $head:$head_port). Nothing listens there, or a firewall refuses it"
+    sleep 0.2
+  done
 }
 
 before_each() { prelude+=$1$'\n'; }
@@ -42,31 +50,40 @@ run_start_commands() {
   # shellcheck disable=SC2016
   [[ $head != *:* || ! $* =~ $before_a_port ]] || before_each 'RAY_HEAD_IP=[$RAY_HEAD_IP]'
   note_start $((command_timeout * $#)) "$gcs"
-  run_commands "$@"
+  if [[ -e $folder/gcs/path ]]; then
+    run_with_gcs_store "$@"
+  else
+    run_commands "$@"
+  fi
   note_start "$join_timeout" "$gcs"
   [[ ! $is_head ]] || inside end_ray_monitor
   note_what_runs
   note_baseline
+  inside note_session
 }
 
-write_token() {
-  local old new=~/.ray/.token.$HOSTNAME.$$.$RANDOM
-  { read -r old <~/.ray/auth_token; } 2>/dev/null
-  [[ $old == "$token" ]] && return
-  # By rename, as hosts may share this home folder.
-  (umask 077 && set -C && { [[ -d ~/.ray ]] || mkdir -p ~/.ray; } &&
-    printf %s "$token" >"$new" && exec mv -f "$new" ~/.ray/auth_token)
+# rayherd 0.1 kept the token in Ray's own file.
+report_token() {
+  local file=$folder/token
+  [[ -e $file || $stamp_format == 3 ]] || file=~/.ray/auth_token
+  echo "rayherd:token $(<"$file")"
 }
 
-report_token() { echo "rayherd:token $(cat ~/.ray/auth_token)"; }
-
-# Put `token` where Ray looks for it, on the host and in the container.
+# install_token DEFAULT_MODE. A mode that the login scripts set counts, and ray.env's outranks both.
 install_token() {
-  [[ $token ]] || return 0
-  write_token || fail "cannot write ~/.ray/auth_token"
-  [[ ! $engine ]] || { declare -p token && declare -f write_token && echo write_token; } |
-    "$engine" exec -i "$container" bash -s 9>&- ||
-    fail "cannot write ~/.ray/auth_token in its container"
+  local text="export RAY_AUTH_MODE=\${RAY_AUTH_MODE:-$1}"
+  if [[ $token ]]; then
+    share_file token "$token"
+    text+=$'\n'"unset RAY_AUTH_TOKEN; export RAY_AUTH_TOKEN_PATH=~/.rayherd/$mark/token"
+  fi
+  write_drop_in auth "$text"
+}
+
+# What `source ~/.rayherd/CLUSTER/activate` reads, on the host and in the container.
+install_activation() {
+  share_file activate "$(<"$folder/activate.sh")"$'\n'"$(cat "$folder"/env.d/*.sh)"$'\n'
+  share_file ../activate "$(<"$folder/cluster_activate.sh")"$'\n'
+  rm -f "$folder"/{,cluster_}activate.sh
 }
 
 # Remember what the start commands have left running, so that its death can be noticed.
@@ -90,5 +107,17 @@ check_that_ray_outlives_the_login() {
       ! grep -qsE "^\s*KillExcludeUsers\s*=(.*\s)?$(id -un)(\s|\$)" "${settings[@]}" &&
       fail "systemd would end Ray when this login ends (KillUserProcesses=yes). Add $(id -un) to KillExcludeUsers in /etc/systemd/logind.conf"
   done
+  return 0
+}
+
+# Only sessions that are on this list are ever pruned. Ray leaves applications' code open to all.
+note_session() {
+  local found process value list=~/.rayherd/$mark/sessions
+  find_node_processes
+  for process in "${found[@]}"; do
+    [[ $process == *" raylet" ]] && find_entry "${process%% *}/cmdline" --session_dir= || continue
+    grep -qsxF -e "$value" "$list" || echo "$value" >>"$list"
+    chmod go= "$value/runtime_resources"
+  done 2>/dev/null
   return 0
 }

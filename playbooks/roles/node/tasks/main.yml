@@ -4,11 +4,14 @@
   rayherd_shell:
     script: report_facts
   register: node_facts
+  check_mode: false
   no_log: false
 
 - name: Choose the phases that are due  # noqa: var-naming[no-role-prefix] - all roles read these
   ansible.builtin.set_fact:
     rayherd_steps: "{{ node_is_due | dict2items | selectattr('value') | map(attribute='key') }}"
+    rayherd_home: "{{ node_has.home }}"
+    rayherd_hostname: "{{ node_has.hostname }}"
     rayherd_wanted: "{{ rayherd_wanted | combine({'synced_files': node_head_checksum}) }}"
 
 - name: Leave another cluster's Ray alone

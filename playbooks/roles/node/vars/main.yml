@@ -12,7 +12,8 @@ node_is_due:
   start: "{{ node_must_start }}"
 
 node_must_start: >-
-  {{ node_has.stamp_start != rayherd_wanted.start
+  {{ rayherd_restart if rayherd_restart is defined else
+     node_has.stamp_start != rayherd_wanted.start
      or ('left' in node_has and node_has.left not in node_has)
      or 'start' in node_head.rayherd_steps | default([]) }}
 

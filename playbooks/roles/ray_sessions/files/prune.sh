@@ -10,7 +10,8 @@ prune_sessions() {
   [[ ${value:-} == /*/session_* ]] || return 0
   # A session's name begins with its date, so this goes from the newest to the oldest.
   while IFS= read -r session; do
-    # Another cluster's Ray may be using one.
+    # Another cluster's Ray, or a private one of the user's, has sessions in the same folder.
+    grep -qsxF -e "$session" ~/.rayherd/"$mark"/sessions || continue
     grep -qsF -f - /proc/[0-9]*/cmdline <<<"${session##*/}" || ended+=("$session")
   done < <(find "${value%/*}/" -mindepth 1 -maxdepth 1 -type d -uid "$EUID" -name 'session_2*' | sort -r)
   for session in "${ended[@]:$1}"; do

@@ -1,9 +1,8 @@
 ---
-# Both files stay in the node's folder on the host. The token and the secrets are in neither.
 - name: Start Ray
   rayherd_shell:
     step: start
-    templates: [ray.env.j2, start.sh.j2]
+    templates: [ray.env.j2, start.sh.j2, activate.sh.j2, cluster_activate.sh.j2]
     script: |
       source "$folder/start.sh"
       # If rayherd knows that no task follows, this saves the one that records what was done.

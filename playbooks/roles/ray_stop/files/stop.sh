@@ -10,7 +10,10 @@ stop_node "RAYHERD_NODE=$leaving" "$grace" always
 each_container remove_if_leaving || fail "its container could not be removed"
 [[ ! -e $folder/container ]] || rm -f "$folder/container"
 
+rm -rf "$folder"/{token,tls,authority.*,activate,env.d/{auth,tls}.sh}
+compgen -G "${folder%/*}/*/activate" >/dev/null || rm -f "${folder%/*}/activate"
 if [[ $final ]]; then
+  [[ ! $engine ]] || "$engine" volume rm "$(gcs_volume)" >/dev/null 2>&1
   rm -f "$folder"/{stamp.*,ray.env,start.sh}
   : >"$folder/down"
 fi

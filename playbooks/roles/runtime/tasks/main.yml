@@ -8,6 +8,7 @@
       architectures: "{{ runtime_archives | list }}"
       oldest_glibc: "{{ runtime_glibc }}"
   register: runtime_host
+  check_mode: false
   no_log: false
 
 - name: Send the runtime

@@ -1,16 +1,17 @@
 # shellcheck shell=bash disable=SC2154
 # Stores the node's certificate where Ray runs, in its container if it has one, and turns TLS on.
 
-# store_certificate FOLDER AUTHORITY CERTIFICATE KEY
-store_certificate() (
-  umask 077 && mkdir -p ~/"$1" && cd ~/"$1" &&
-    printf '%s\n' "$2" >ca.crt && printf '%s\n' "$3" >node.crt && printf '%s\n' "$4" >node.key
-)
-
 place=.rayherd/$mark/tls
 remove_stamps start
-inside store_certificate "$place" "$authority" "$certificate" "$key" ||
-  fail "cannot write its certificate to ~/$place"
+share_file tls/ca.crt "$authority"$'\n'
+share_file tls/node.crt "$certificate"$'\n'
+share_file tls/node.key "$key"$'\n'
+rm -f "$folder"/authority.*
+if ((${#authority_files[@]})); then
+  write_file authority.crt "${authority_files[0]}"$'\n'
+  write_file authority.key "${authority_files[1]}"$'\n'
+  write_file authority.id "$authority_id"$'\n'
+fi
 
 write_drop_in tls "export RAY_USE_TLS=1
 export RAY_TLS_CA_CERT=~/$place/ca.crt

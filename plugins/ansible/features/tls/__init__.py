@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, ClassVar
 
 from rayherd.api import (
+    STOCK_PLAYBOOKS,
     BadFile,
+    ClusterSpec,
     Draft,
     HostFacts,
     Instance,
@@ -21,7 +24,7 @@ from rayherd.api import (
     setting,
 )
 from rayherd.plugins.ansible.features.base import Feature, FeatureError
-from rayherd.plugins.ansible.features.tls.store import DEFAULT_DAYS, CertificateStore
+from rayherd.plugins.ansible.features.tls.store import CertificateStore
 
 _WARN_BEFORE = timedelta(days=30)
 _AUTHORITY_KEYS = ("ca_certificate", "ca_key")
@@ -33,7 +36,7 @@ class Tls(Feature):
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "tls": setting(
             ["boolean", "dict"],
-            "Encrypt Ray's traffic, with a certificate for each node. `true`, or these keys.",
+            "Encrypt Ray's traffic: `true`, which is the default, `false`, or these keys.",
             schema={
                 "ca_certificate": setting(
                     "string", "Your own CA's certificate, then its issuers'. Default: a new CA."
@@ -41,7 +44,7 @@ class Tls(Feature):
                 "ca_key": setting("string", "That CA's key. It never leaves the controller."),
                 "days": setting(
                     "integer",
-                    f"How long certificates last. Default {DEFAULT_DAYS}.",
+                    "How long certificates last. Default: as long as the CA; ours never expires.",
                     min=1,
                     max=3650,
                 ),
@@ -54,8 +57,9 @@ class Tls(Feature):
 
     @classmethod
     def prepare(cls, draft: Draft) -> None:
-        section = draft.config.pop("tls", False)
+        section = draft.config.get("tls", False)
         if section is False:
+            _check_that_a_token_closes_it(draft)
             return
         section = draft.config["tls"] = {} if section is True else section
         for name in draft.config.get("environment", {}).get("variables", {}):
@@ -66,15 +70,41 @@ class Tls(Feature):
             section[name] = str(draft.local_path(section[name]))
         if len(given) == 1:
             draft.error(("tls", given[0]), "needs both ca_certificate and ca_key.")
+        elif given and draft.has_join_scripts:
+            draft.error(
+                ("tls", "ca_key"),
+                "cannot be used with machines that start Ray themselves: each would need a key "
+                "that signs in your CA's name. Leave the CA out, and rayherd makes one.",
+            )
         elif given and draft.check_files and draft.sets_up:
             _check_authority(draft, section)
 
     def start_inputs(self, node_type: NodeType) -> object:
         if not self._store:
             return None
-        if not self.context.read_only:
+        if self.context.starting and not self.context.read_only:
             self._store.make_authority()
         return self._store.identity if self._store.has_authority else "a new CA"
+
+    def shared_inputs(self) -> object:
+        return self._store and ["tls", self._authority_id]
+
+    def follow_head(self, head: HostFacts, read: Callable[[str], str]) -> bool:
+        held = head.details.get("tls_authority_held", self._authority_id)
+        if not self._store or not self._store.generated_files or held == self._authority_id:
+            return False
+        certificate, key = read("authority.crt"), read("authority.key")
+        if certificate and key:
+            self._store.adopt(certificate, key)
+        return bool(certificate and key)
+
+    def join_prelude(self, node_type: NodeType) -> str:
+        if not self._store or self.spec.old_defaults:
+            return ""
+        trusted, signer = self._store.delegate(f"{self.spec.name} {node_type.name}")
+        values = {"trusted": trusted, "signer": signer.certificate, "signer_key": signer.key}
+        script = (STOCK_PLAYBOOKS / "roles/tls/files/sign_own_certificate.sh").read_text()
+        return "".join(f"{name}={shlex.quote(text)}\n" for name, text in values.items()) + script
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         if not self._store or not instance.host:
@@ -89,16 +119,15 @@ class Tls(Feature):
             "tls_key": str(files[2]),
             "tls_authority_id": self._authority_id,
             "tls_expires": int(self._store.expires.timestamp()),
+            # With these on the head, any controller can add a node.
+            "tls_authority_files": [
+                str(f) for f in self._store.generated_files or () if instance.is_head
+            ],
         }
-
-    def build(self) -> Iterator[str]:
-        if self._store and not self._store.has_authority:
-            self._store.make_authority()
-            yield f"Made a CA for the cluster in {self._store.folder}. Back that folder up."
 
     def gcs_credentials(self) -> TlsCredentials | None:
         try:
-            if not self._store or not self._store.expires:
+            if not self._store or not self._store.has_authority:
                 return None
             files = self._store.issue("rayherd controller", ["rayherd-controller"])
         except FeatureError:
@@ -132,8 +161,29 @@ class Tls(Feature):
 
     @cached_property
     def _store(self) -> CertificateStore | None:
-        section = self.spec.config.get("tls")
-        return None if section is None else CertificateStore(self.spec.name, section)
+        section = self.spec.config.get("tls", {} if _is_on_by_default(self.spec) else False)
+        return None if section is False else CertificateStore(self.spec, section)
+
+
+def _is_on_by_default(spec: ClusterSpec) -> bool:
+    """Not if some node could get no certificate from us, or if the operator sets TLS up."""
+    texts = [*spec.environment.variables, *(secret.name for secret in spec.environment.secrets)]
+    texts += [command for each in spec.node_types.values() for command in each.start_commands]
+    is_operators = any("RAY_USE_TLS" in text for text in texts)
+    return spec.starts_head and spec.starts_workers and not (spec.old_defaults or is_operators)
+
+
+def _check_that_a_token_closes_it(draft: Draft) -> None:
+    config = draft.config
+    version = [int(n) for n in re.findall(r"\d+", config.get("runtime", {}).get("ray", ""))]
+    is_wanted_open = config.get("auth_mode") == "disabled"
+    has_own = "RAY_USE_TLS" in config.get("environment", {}).get("variables", {})
+    if "tls" in config and version and version < [2, 52] and not (is_wanted_open or has_own):
+        draft.error(
+            ("tls",),
+            "is off, and Ray before 2.52 has no token, so the cluster would be open to anyone. "
+            "Leave `tls` on, use a later Ray, or set auth_mode: disabled.",
+        )
 
 
 def _expiry(subject: str, expires: datetime, remedy: str) -> Notice:

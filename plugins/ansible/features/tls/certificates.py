@@ -16,7 +16,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 #: The kinds of key that gRPC accepts.
 SigningKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
 
-_AUTHORITY_LIFETIME = timedelta(days=3650)
+#: RFC 5280's date for a certificate that does not expire.
+NEVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 # A host whose clock is behind must accept a new certificate.
 _CLOCK_SKEW = timedelta(days=1)
 _LONGEST_COMMON_NAME = 64
@@ -39,8 +40,8 @@ class KeyPair:
 def new_authority(cluster_name: str) -> KeyPair:
     key, name = ec.generate_private_key(ec.SECP256R1()), _subject(f"rayherd CA for {cluster_name}")
     certificate = (
-        _certificate(name, key, name, datetime.now(UTC) + _AUTHORITY_LIFETIME)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        _certificate(name, key, name, NEVER)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=1), critical=True)
         .add_extension(_key_usage(signs_certificates=True), critical=True)
         .sign(key, hashes.SHA256())
     )
@@ -78,6 +79,18 @@ class Authority:
             .sign(self._key, hashes.SHA256())
         )
         return KeyPair(_pem([certificate, *self._chain[:-1]]), _key_pem(key))
+
+    def delegate(self, name: str) -> KeyPair:
+        """A CA below this one, with which a machine can sign a certificate for its own address."""
+        key, issuer = ec.generate_private_key(ec.SECP256R1()), self._chain[0]
+        certificate = (
+            _certificate(_subject(name), key, issuer.subject, self.expires)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_key_usage(signs_certificates=True), critical=True)
+            .add_extension(_identifier_of(issuer, self._key), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        return KeyPair(_pem([certificate]), _key_pem(key))
 
 
 def _load_chain(text: str) -> list[x509.Certificate]:

@@ -7,6 +7,7 @@ that there is one date to warn of and one rollout to renew them.
 from __future__ import annotations
 
 import hashlib
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayherd.api import (
     BadFile,
+    ClusterSpec,
     data_directory,
     file_name,
     make_private_dir,
@@ -25,21 +27,24 @@ from rayherd.api import (
 from rayherd.plugins.ansible.features.base import FeatureError
 
 if TYPE_CHECKING:
-    from rayherd.plugins.ansible.features.tls.certificates import Authority
+    from rayherd.plugins.ansible.features.tls.certificates import Authority, KeyPair
 
-DEFAULT_DAYS = 365
+_OLD_DEFAULT_DAYS = 365
 
 
 class CertificateStore:
     """`cryptography` is loaded only to make something, so a pass that finds it all does without."""
 
-    def __init__(self, cluster_name: str, section: Mapping[str, Any]) -> None:
-        self._cluster_name = cluster_name
-        self.folder = data_directory(cluster_name) / "tls"
+    def __init__(self, spec: ClusterSpec, section: Mapping[str, Any]) -> None:
+        self._cluster_name = spec.name
+        self.folder = data_directory(spec.name) / "tls"
         self._is_operators = "ca_certificate" in section
-        self._ca_certificate = Path(section.get("ca_certificate", self.folder / "ca.crt"))
-        self._ca_key = Path(section.get("ca_key", self.folder / "ca.key"))
-        self._days: int = section.get("days", DEFAULT_DAYS)
+        # The CA of rayherd 0.1 expires, so a cluster that starts from nothing gets another.
+        stem = self.folder / ("ca" if spec.old_defaults else "authority")
+        self._ca_certificate = Path(section.get("ca_certificate", f"{stem}.crt"))
+        self._ca_key = Path(section.get("ca_key", f"{stem}.key"))
+        #: 0 for as long as the CA lasts.
+        self._days: int = section.get("days", _OLD_DEFAULT_DAYS if spec.old_defaults else 0)
         self.generation: int = section.get("generation", 1)
 
     @property
@@ -56,6 +61,27 @@ class CertificateStore:
                 made = new_authority(self._cluster_name)
                 write_private(self._ca_key, made.key)
                 write_private(self._ca_certificate, made.certificate)
+
+    @property
+    def generated_files(self) -> tuple[Path, Path] | None:
+        """The CA's certificate and key, unless they are the operator's."""
+        return None if self._is_operators else (self._ca_certificate, self._ca_key)
+
+    def adopt(self, certificate: str, key: str) -> None:
+        """Use the CA that the head holds. Any other is kept under its id."""
+        with self._lock():
+            if self.has_authority:
+                kept = make_private_dir(self.folder / f"replaced-{self.authority_id}")
+                for path in filter(Path.exists, (self._ca_key, self._ca_certificate)):
+                    shutil.copy(path, kept)
+            write_private(self._ca_key, key)
+            write_private(self._ca_certificate, certificate)
+        vars(self).pop("_authority", None)
+
+    def delegate(self, name: str) -> tuple[str, KeyPair]:
+        """The CA's certificate, and a new CA below it."""
+        self.make_authority()
+        return self._authority.certificates, self._authority.delegate(name)
 
     @property
     def authority_id(self) -> str:
@@ -98,7 +124,8 @@ class CertificateStore:
 
     def _begin_generation(self) -> datetime:
         now = datetime.now(UTC).replace(microsecond=0)
-        expires = self.expires or min(now + timedelta(days=self._days), self._authority.expires)
+        limits = [self._authority.expires, *[now + timedelta(days=self._days)] * bool(self._days)]
+        expires = self.expires or min(limits)
         if expires <= now:
             raise FeatureError(f"The TLS certificates expired on {expires:%Y-%m-%d}. {self.remedy}")
         write_private(self._generation_folder / "expires", expires.isoformat())

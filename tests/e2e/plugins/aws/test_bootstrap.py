@@ -69,15 +69,24 @@ def test_a_group_made_by_a_rival_just_before_ours_is_used(aws, ec2, account, wan
     assert ("tcp", 22, "0.0.0.0/0") in openings(account.group())
 
 
-@pytest.mark.parametrize("protocol", ["tcp", "TCP", "6"])
-def test_the_operators_ssh_rule_replaces_the_open_one(aws, account, wanted, protocol):
-    rule = {"IpProtocol": protocol, "FromPort": 22, "ToPort": 22}
+@pytest.mark.parametrize(
+    ("protocol", "first", "last"), [("tcp", 22, 22), ("TCP", 22, 22), ("6", 22, 22), ("tcp", 0, 99)]
+)
+def test_the_operators_ssh_rule_replaces_the_open_one(aws, account, wanted, protocol, first, last):
+    rule = {"IpProtocol": protocol, "FromPort": first, "ToPort": last}
     rule["IpRanges"] = [{"CidrIp": "192.0.2.0/24"}]
 
     aws(provider={"security_group": {"GroupName": "g", "IpPermissions": [rule]}}).launch(wanted())
 
     group = account.group("g")
-    assert openings(group) == {("-1", -1, group["GroupId"]), ("tcp", 22, "192.0.2.0/24")}
+    assert openings(group) == {("-1", -1, group["GroupId"]), ("tcp", first, "192.0.2.0/24")}
+
+
+def test_with_private_addresses_only_private_networks_may_log_in(aws, account, wanted):
+    aws(provider={"use_internal_ips": True}).launch(wanted())
+
+    sources = {source for _, port, source in openings(account.group()) if port == 22}
+    assert sources == {"10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"}
 
 
 @pytest.mark.parametrize("code", ["InvalidGroup.NotFound", "InvalidKeyPair.NotFound"])

@@ -1,6 +1,7 @@
 """A cluster file with some keys, and what the installer makes of it."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 from rayherd.api import Context
@@ -9,14 +10,16 @@ from tests.unit.config.inputs import LOCAL, loaded, refusal
 RUNTIME = 'runtime:\n  python: "3.12"\n  ray: 2.61.0\n'
 
 
-def installer(text):
+def installer(text, **changes):
     result = loaded(LOCAL + textwrap.dedent(text))
-    return result.installer_class(Context(result.spec, Path("state").absolute()))
+    return result.installer_class(
+        Context(replace(result.spec, **changes), Path("state").absolute(), starting=True)
+    )
 
 
-def stamp(text):
+def stamp(text, **changes):
     """What a worker should have. If it changes, the worker is restarted."""
-    made = installer(text)
+    made = installer(text, **changes)
     return made.fingerprints(made.spec.worker_types[0].name)
 
 

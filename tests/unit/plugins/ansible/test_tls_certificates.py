@@ -3,11 +3,18 @@
 import contextlib
 import ssl
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+from cryptography import x509
 
+from rayherd.api import ClusterSpec
 from rayherd.plugins.ansible.features.base import FeatureError
 from rayherd.plugins.ansible.features.tls.store import CertificateStore
+
+
+def store_of(name, section):
+    return CertificateStore(ClusterSpec(name, Path("cluster.yaml"), {}, {}), section)
 
 
 def handshake(server_files, client_files, name):
@@ -32,9 +39,9 @@ def handshake(server_files, client_files, name):
 
 
 def test_a_certificate_is_good_for_its_own_addresses_and_cluster_only():
-    store = CertificateStore("lab", {})
+    store = store_of("lab", {})
     head, worker = store.issue("head", ["10.0.0.1", "fd00::1", "head"]), store.issue("w", ["w"])
-    stranger = CertificateStore("other", {}).issue("w", ["w"])
+    stranger = store_of("other", {}).issue("w", ["w"])
 
     for name in ("10.0.0.1", "fd00::1", "head"):
         handshake(head, worker, name)
@@ -45,7 +52,7 @@ def test_a_certificate_is_good_for_its_own_addresses_and_cluster_only():
 
 
 def test_nodes_of_two_generations_accept_each_other():
-    old, new = CertificateStore("lab", {}), CertificateStore("lab", {"generation": 2})
+    old, new = store_of("lab", {}), store_of("lab", {"generation": 2})
 
     handshake(old.issue("head", ["head"]), new.issue("worker", ["worker"]), "head")
 
@@ -53,9 +60,9 @@ def test_nodes_of_two_generations_accept_each_other():
 
 
 def test_a_node_keeps_its_key_and_nobody_else_can_read_it():
-    first = CertificateStore("lab", {}).issue("a", ["a", "10.0.0.1"])[2].read_text()
+    first = store_of("lab", {}).issue("a", ["a", "10.0.0.1"])[2].read_text()
 
-    store = CertificateStore("lab", {})
+    store = store_of("lab", {})
 
     assert store.issue("a", ["10.0.0.1", "a"])[2].read_text() == first
     assert store.issue("b", ["a", "10.0.0.1"])[2].read_text() != first
@@ -63,9 +70,27 @@ def test_a_node_keeps_its_key_and_nobody_else_can_read_it():
 
 
 def test_a_generation_that_has_expired_issues_nothing_and_says_how_to_renew():
-    store = CertificateStore("lab", {"generation": 4})
+    store = store_of("lab", {"generation": 4})
     yesterday = datetime.now(UTC) - timedelta(days=1)
     store.issue("a", ["a"])[0].with_name("expires").write_text(yesterday.isoformat())
 
     with pytest.raises(FeatureError, match=r"set tls\.generation to 5"):
         store.issue("b", ["b"])
+
+
+def test_default_certificates_never_expire():
+    files = store_of("lab", {}).issue("a", ["a"])[:2]
+
+    ends = [x509.load_pem_x509_certificate(f.read_bytes()).not_valid_after_utc for f in files]
+
+    assert [end.year for end in ends] == [9999, 9999]
+
+
+def test_the_heads_ca_takes_the_place_of_another_which_is_kept():
+    theirs, ours = store_of("other", {}), store_of("lab", {})
+    head, earlier = theirs.issue("head", ["head"]), ours.issue("a", ["a"])[0].read_text()
+
+    ours.adopt(*(path.read_text() for path in theirs.generated_files))
+
+    handshake(head, ours.issue("a", ["a"]), "head")
+    assert [path.read_text() for path in ours.folder.glob("replaced-*/*.crt")] == [earlier]

@@ -60,12 +60,39 @@ def test_an_unusable_ca_is_refused(make, key, cause):
 
 
 def test_a_renewal_restarts_nodes_but_runs_no_setup():
-    texts = ("", "tls: true", "tls: {generation: 2}")
+    texts = ("tls: false", "tls: true", "tls: {generation: 2}")
     stamps = [stamp(f"setup_commands: [make]\n{text}") for text in texts]
 
     assert len({s.start for s in stamps}) == 3 and len({s.setup for s in stamps}) == 1
-    assert stamp("tls: false") == stamp("")
-    assert stamp("tls: true") == stamp("tls: {}") == stamp("tls: {days: 365, generation: 1}")
+
+
+def test_writing_a_default_out_restarts_nothing():
+    assert stamp("") == stamp("tls: true") == stamp("tls: {generation: 1}\ngcs_storage: disk")
+
+
+def test_a_cluster_of_rayherd_0_1_keeps_the_defaults_that_it_was_started_with():
+    old = stamp("", old_defaults=True)
+
+    assert old == stamp("tls: false\ngcs_storage: memory") != stamp("")
+    assert stamp("tls: true", old_defaults=True) == stamp("tls: {days: 365}", old_defaults=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "environment: {variables: {RAY_USE_TLS: 1}}",
+        "head_start_ray_commands: [RAY_USE_TLS=1 start]",
+    ],
+)
+def test_the_default_gives_way_to_the_operators_own_tls(text):
+    assert stamp(text) == stamp(f"{text}\ntls: false")
+
+
+def test_a_ray_without_tokens_needs_tls_or_the_operators_word():
+    text = 'runtime: {python: "3.11", ray: 2.51.1}\ntls: false\n'
+
+    assert "the cluster would be open to anyone" in problem(text)
+    assert installer(f"{text}auth_mode: disabled").spec.auth_mode == "disabled"
 
 
 @pytest.mark.parametrize(
