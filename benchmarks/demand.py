@@ -8,6 +8,7 @@ import time
 
 from benchmarks.harness import (
     HEAD_START,
+    PLAIN,
     WORKER_START,
     by_hand,
     give_token,
@@ -46,7 +47,7 @@ def submit(lab, meanwhile=lambda: None):
 
 
 def with_rayherd(lab):
-    lab.edit(min_workers=0)
+    lab.edit(min_workers=0, **PLAIN)
     with contextlib.redirect_stdout(io.StringIO()):
         lab.up()
     loop = lab.spawn("run", stdout=subprocess.DEVNULL)

@@ -1,4 +1,4 @@
-"""Setting up many real SSH hosts: `rayherd up`, rayherd 0.1, the floor by hand, and plain Ansible.
+"""Setting up many real SSH hosts: `rayherd up`, its last release, the floor by hand, and plain Ansible.
 
 Each host gets a mount of 20 files, three setup commands and a start command. Memory allows no
 real Ray at these sizes, so the start command only greets a stand-in GCS.
@@ -12,11 +12,11 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
+from benchmarks import stand_in_gcs
 from benchmarks.harness import RELEASED, by_hand, in_turns, show, side_by_side, ssh_arguments, timed
 from tests.rack.lab import RAYHERD, Lab
 from tests.rack.rack import CONTROLLER_ADDRESS, USER, Rack
@@ -154,13 +154,8 @@ def fleet(hosts, delay_ms):
             lab.write(f"app/{number}.txt", os.urandom(1000).hex())
         if delay_ms:
             delay(rack, delay_ms)
-        stand_in = [
-            "nsenter",
-            f"--net=/run/netns/{rack.namespace(0)}",
-            sys.executable,
-            "-m",
-            "benchmarks.stand_in_gcs",
-        ]
+        stand_in = ["nsenter", f"--net=/run/netns/{rack.namespace(0)}", *stand_in_gcs.COMMAND]
+        stand_in += ["--home", rack.host_home(0)]
         with subprocess.Popen(stand_in, stdout=subprocess.PIPE) as gcs:
             try:
                 gcs.stdout.readline()

@@ -36,6 +36,8 @@ while len(found) < int(sys.argv[1]):
 print(time.time(), flush=True)
 """
 TOKEN = "be" * 32
+# What the peers start unless much is done by hand.
+PLAIN = {"tls": False, "gcs_storage": "memory"}
 
 
 def stock_lab(rack):
@@ -53,6 +55,7 @@ def give_token(lab, hosts=True):
     for home in homes:
         (home / ".ray").mkdir(exist_ok=True)
         (home / ".ray" / "auth_token").write_text(TOKEN)
+    lab.variables["RAY_AUTH_TOKEN_PATH"] = str(lab.rack.home / ".ray" / "auth_token")
 
 
 def watch_for_nodes(lab, python, count, new=False):

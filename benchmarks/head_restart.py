@@ -11,12 +11,12 @@ from tests.rack.lab import QUICK, Lab, eventually
 from tests.rack.rack import Rack
 
 OUTAGE_S = 10
-STORAGES = {"none": None, "disk": "disk"}
+STORAGES = ("memory", "disk")
 
 
 def one_run(storage):
     with Rack(2) as rack, contextlib.redirect_stdout(io.StringIO()):
-        lab = with_dashboard(Lab(rack), gcs_storage=STORAGES[storage], apps={"web": WEB})
+        lab = with_dashboard(Lab(rack), gcs_storage=storage, apps={"web": WEB})
         # With Ray's own timeouts, which the tests shorten.
         (start,) = lab.config["head_start_ray_commands"]
         lab.edit(head_start_ray_commands=[start.removeprefix(QUICK)])

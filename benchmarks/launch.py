@@ -13,6 +13,7 @@ import time
 
 from benchmarks.harness import (
     HEAD_START,
+    PLAIN,
     RELEASED,
     WORKER_START,
     by_hand,
@@ -36,6 +37,11 @@ def with_rayherd(lab, setup):
     with contextlib.redirect_stdout(io.StringIO()):
         lab.up()
     return time.time() - began
+
+
+def with_plain_rayherd(lab, setup):
+    lab.edit(**PLAIN)
+    return with_rayherd(lab, setup)
 
 
 def with_the_release(lab, setup):
@@ -119,6 +125,7 @@ def idle_reconcile(lab):
 
 WAYS = {
     "rayherd": with_rayherd,
+    "plain": with_plain_rayherd,
     "release": with_the_release,
     "floor": with_ssh,
     "floor_no_stop": with_ssh_and_no_stop,

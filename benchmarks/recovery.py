@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import (
     HEAD_START,
+    PLAIN,
     WORKER_START,
     by_hand,
     give_token,
@@ -47,6 +48,7 @@ def kill_and_wait(lab, victim, repair=lambda: None, timeout=120):
 @contextlib.contextmanager
 def under_run(lab):
     give_token(lab, hosts=False)
+    lab.edit(**PLAIN)
     with contextlib.redirect_stdout(io.StringIO()):
         lab.up()
     with lab.spawn("run", stdout=subprocess.DEVNULL) as loop:

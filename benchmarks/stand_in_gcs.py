@@ -1,9 +1,11 @@
 """A GCS for fleets too large for real Ray. It speaks the real protocol, on port 6379.
 
-With a file, it serves the state that is serialized there. Without, it lists each node that has
-sent "<instance id> <node type>" to UDP port 6379.
+With --state, it serves the state that is serialized in that file. With --home, it lists each node
+that has sent "<instance id> <node type>" to UDP port 6379. It then begins to answer at the first
+such greeting, with TLS if that home folder holds a node's certificate.
 """
 
+import argparse
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ import grpc
 
 from rayherd.adapters.gcs_messages import message
 
+COMMAND = (sys.executable, "-m", "benchmarks.stand_in_gcs")
 SESSION = "stand-in"
 IDLE = 3
 RAYLETS = ip_address("127.1.0.1")
@@ -25,9 +28,12 @@ class Handler(grpc.GenericRpcHandler):
         self.nodes = []
 
     def service(self, call):
-        return grpc.unary_unary_rpc_method_handler(
-            lambda *_: self.reply(call.method.rpartition("/")[2])
-        )
+        def answer(_, context):
+            if "authorization" not in dict(call.invocation_metadata):
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, "No token.")
+            return self.reply(call.method.rpartition("/")[2])
+
+        return grpc.unary_unary_rpc_method_handler(answer)
 
     def reply(self, method):
         nodes = list(self.nodes)
@@ -45,16 +51,27 @@ class Handler(grpc.GenericRpcHandler):
         return b""
 
 
-def main():
-    handler = Handler(Path(sys.argv[1]).read_bytes() if sys.argv[1:] else b"")
-    server = grpc.server(ThreadPoolExecutor(2), [handler])
-    server.add_insecure_port("0.0.0.0:6379")
+def listen(server, certificate=None):
+    if certificate:
+        pair = certificate.with_suffix(".key").read_bytes(), certificate.read_bytes()
+        server.add_secure_port("0.0.0.0:6379", grpc.ssl_server_credentials([pair]))
+    else:
+        server.add_insecure_port("0.0.0.0:6379")
     server.start()
+
+
+def main(state, home):
+    handler = Handler(state.read_bytes() if state else b"")
+    server = grpc.server(ThreadPoolExecutor(2), [handler])
+    if state:
+        listen(server)
     with socket.socket(type=socket.SOCK_DGRAM) as door:
         door.bind(("0.0.0.0", 6379))
         print("ready", flush=True)
         while True:
             greeting, (address, _) = door.recvfrom(1000)
+            if not handler.nodes:
+                listen(server, *home.glob(".rayherd/*/*/tls/node.crt"))
             instance_id, node_type = greeting.decode().split()
             total = {"CPU": 1} | ({} if handler.nodes else {"node:__internal_head__": 1})
             handler.nodes.append(
@@ -71,4 +88,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--state", type=Path)
+    parser.add_argument("--home", type=Path)
+    main(**vars(parser.parse_args()))

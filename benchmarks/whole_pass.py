@@ -8,11 +8,11 @@ import argparse
 import os
 import random
 import subprocess
-import sys
 import time
 from ipaddress import ip_address
 from pathlib import Path
 
+from benchmarks import stand_in_gcs
 from benchmarks.harness import give_token, median, show
 from benchmarks.launch import idle_reconcile
 from benchmarks.stand_in_gcs import SESSION
@@ -33,7 +33,7 @@ def pretend_to_be_up(lab, size):
     # No such addresses exist on the rack, and a pass that changes nothing contacts none.
     workers = [str(ip_address("10.78.0.1") + number) for number in range(size - 1)]
     lab.config["provider"] = {"type": "local", "head_ip": CONTROLLER_ADDRESS, "worker_ips": workers}
-    lab.edit()
+    lab.edit(tls=False)
     os.environ["XDG_STATE_HOME"] = str(lab.state_home)
     draw, now, reply = random.Random(0), time.time(), message("StateReply")()
     with Cluster(lab.file) as cluster:
@@ -71,7 +71,9 @@ def pretend_to_be_up(lab, size):
                     available=total | {"CPU": draw.randrange(8)},
                     labels={"ray.io/node-id": node_id.hex(), "ray.io/node-group": name},
                 )
-        record = ClusterRecord(Intent(Scope.FULL, now), str(lab.file), SESSION)
+        record = ClusterRecord(
+            Intent(Scope.FULL, now), str(lab.file), SESSION, has_current_defaults=True
+        )
         cluster.store.commit(ClusterState(), ClusterState(record, nodes))
     reply.state.session = SESSION
     for shape in range(50 if size > 1 else 0):
@@ -87,7 +89,7 @@ def one_case(name, size, rounds, prepare=lambda lab: None):
         prepare(lab)
         (rack.folder / "state").write_bytes(pretend_to_be_up(lab, size))
         stand_in = rack.on_controller(
-            sys.executable, "-m", "benchmarks.stand_in_gcs", rack.folder / "state", cwd=Path.cwd()
+            *stand_in_gcs.COMMAND, "--state", rack.folder / "state", cwd=Path.cwd()
         )
         with subprocess.Popen(stand_in, stdout=subprocess.PIPE) as gcs:
             try:

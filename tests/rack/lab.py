@@ -188,6 +188,11 @@ class Lab:
         hosts = filter(self.rack.is_on, range(self.rack.size))
         return {index: found for index in hosts if (found := self.rack.processes(index))}
 
+    def token(self, index=0):
+        """The one that a host holds."""
+        [path] = self.rack.host_home(index).glob(f".rayherd/{self.name}/*/token")
+        return path.read_text()
+
     def read(self, index, name):
         """A file in a host's home folder; None if it is missing."""
         path = self.rack.host_home(index) / name

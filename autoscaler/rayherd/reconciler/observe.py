@@ -86,7 +86,7 @@ class Observation:
         ray = self._see_ray(head, head_node)
         # Only now, as the head may have shown other defaults or credentials than those on record.
         latest, earlier = self._read_revisions()
-        self._ask_for_notices(head)
+        self._ask_for_notices(head, head_node)
         blocked: dict[str, str] = {}
         if ray:
             self._probe_newcomers(ray, head)
@@ -221,10 +221,9 @@ class Observation:
             ),
         )
 
-    def _ask_for_notices(self, head: Instance | None) -> None:
+    def _ask_for_notices(self, head: Instance | None, node: Node | None) -> None:
         if self._scope is not Scope.DOWN:
-            seen = head and (self._probes.get(head.id) or self._state.hosts.get(head.name))
-            facts = seen.facts if seen else None
+            facts = self._facts_of_head(head, node) if head else None
             self._notices += self._plugins.ask_installer(lambda i: list(i.notices(facts)))
 
     def _head(self, node: Node | None) -> Instance | None:

@@ -38,7 +38,7 @@ def runs(lab, name):
 
 
 def serve_api(lab, method="GET", body=None):
-    token = "Authorization: Bearer $(cat ~/.ray/auth_token)"
+    token = "Authorization: Bearer $(cat ~/.rayherd/*/*/token)"
     data = f"--json '{json.dumps(body)}'" if body else ""
     url = "http://127.0.0.1:8265/api/serve/applications/"
     return json.loads(lab.rack.sh(0, f'curl -fsS -X {method} -H "{token}" {data} {url}') or "{}")
@@ -120,6 +120,7 @@ def test_edits_and_removals_are_followed_and_what_others_have_deployed_stays(lab
 
 def test_without_gcs_storage_serve_answers_again_after_a_power_cut_of_the_head(lab):
     declare(lab, fragile={"job": f"{COUNT.format('fragile')}; sleep 999", "restart": "never"})
+    lab.edit(gcs_storage="memory")
     lab.up()
     before = lab.raylets()
     start_a_counter(lab)

@@ -164,22 +164,23 @@ def test_odd_start_commands_get_the_same_defaults(make_lab):
 
 
 @pytest.mark.parametrize(
-    ("ray", "keys", "cause"),
+    ("keys", "cause"),
     [
-        ("oldest", {"tls": False}, "was open to anyone"),
+        ({"tls": False}, "was open to anyone"),
         (
-            "oldest",
             {"head_start_ray_commands": [f"env -i $(which ray) {HEAD_START[4:]}"]},
             "without TLS",
         ),
     ],
 )
-def test_a_head_that_is_not_closed_as_asked_is_stopped_again(make_lab, ray, keys, cause):
-    lab = make_lab(2, ray)
+def test_a_head_that_is_not_closed_as_asked_is_stopped_again(make_lab, keys, cause):
+    lab = make_lab(1, "oldest")
     lab.edit(**keys)
 
     assert cause in lab.up(expect=3).text
     assert lab.raylets() == {}
+    lab.edit(tls=False, auth_mode="disabled")
+    lab.up()
 
 
 def test_an_old_ray_that_is_not_on_the_path_starts_in_memory_and_says_so(make_lab):

@@ -68,7 +68,7 @@ def on_controller(lab, *command):
 
 
 def dashboard(lab, path):
-    token = "Authorization: Bearer $(cat ~/.ray/auth_token)"
+    token = "Authorization: Bearer $(cat ~/.rayherd/*/*/token)"
     return json.loads(lab.rack.sh(0, f'curl -fsS -H "{token}" "http://127.0.0.1:8265{path}"'))
 
 
@@ -130,7 +130,7 @@ def test_up_and_down_take_rays_flags(lab):
 
 
 def test_a_dump_has_every_nodes_logs_and_no_secret_and_skips_a_host_that_is_away(lab):
-    token = lab.read(0, ".ray/auth_token")
+    token = lab.token()
     lab.rack.sh(1, f"echo {SECRET} {token} > /tmp/ray/session_latest/logs/leaky.log")
     path = lab.folder / "dump.tar.gz"
 
@@ -157,7 +157,7 @@ def test_a_dump_has_every_nodes_logs_and_no_secret_and_skips_a_host_that_is_away
 
 def test_prometheus_finds_rays_nodes_and_gets_the_metrics_of_rays_dashboard(lab):
     def fetch(address):
-        token = f"Authorization: Bearer {lab.read(0, '.ray/auth_token')}"  # Ray's nodes want it.
+        token = f"Authorization: Bearer {lab.token()}"  # Ray's nodes want it.
         return on_controller(lab, "curl", "-s", "-H", token, f"http://{address}/metrics")
 
     job = {"job_name": "ray", "http_sd_configs": [{"url": "http://127.0.0.1:9400/targets"}]}

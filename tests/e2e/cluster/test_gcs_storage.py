@@ -61,6 +61,8 @@ def test_by_default_the_workers_and_their_work_outlast_a_power_cut(make_lab):
 @pytest.mark.timeout(900)
 def test_only_down_and_proven_damage_take_the_store_and_each_damaged_one_is_kept(make_lab):
     lab = make_lab(2)
+    # `ray start` gives up sooner on a GCS that has exited.
+    lab.edit(environment={"variables": {"RAY_py_gcs_connect_timeout_s": 15}})
     lab.up()
     start_a_counter(lab)
     good = lab.config["head_start_ray_commands"]

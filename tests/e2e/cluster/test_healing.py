@@ -111,7 +111,7 @@ def a_host_that_loses_power_is_replaced_by_a_spare(lab):
 
 
 @scenario.step
-def a_rebooted_head_is_restarted_and_its_workers_follow(lab):
+def a_rebooted_head_is_restarted_and_its_workers_stay(lab):
     lab.rack.cut_power(0)
     assert "GCS cannot be reached" in lab.run("reconcile", "--quiet", expect=3).text
     old_worker = lab.raylets()[3]
@@ -120,7 +120,7 @@ def a_rebooted_head_is_restarted_and_its_workers_follow(lab):
     cron_until(lab, lambda: 0 in lab.raylets() and running(lab) == ["0", "3"])
 
     assert list(lab.ray_nodes()) == [0, 3]
-    assert lab.raylets()[3] != old_worker
+    assert lab.raylets()[3] == old_worker
 
 
 @scenario.step

@@ -74,16 +74,16 @@ def up_returns_once_ray_lists_every_node(lab):
 
 
 @scenario.step
-def the_token_is_made_and_shipped_as_ray_does(lab):
-    token = (lab.rack.home / ".ray" / "auth_token").read_text()
+def a_token_is_made_and_each_node_gets_it(lab):
+    token = (lab.rack.home / ".ray/rayherd/lab").read_text()
 
     assert len(token) == 64
-    assert [lab.read(index, ".ray/auth_token") for index in range(3)] == [token] * 3
+    assert [lab.token(index) for index in range(3)] == [token] * 3
 
 
 @scenario.step
 def the_state_is_private_and_holds_no_secret(lab):
-    secrets = (SECRET, lab.read(0, ".ray/auth_token"), lab.rack.key.read_text().split("\n")[2])
+    secrets = (SECRET, lab.token(), lab.rack.key.read_text().split("\n")[2])
     eventually(lambda: not list(lab.state.glob("jobs/*/work/*")))
 
     assert stat.S_IMODE(lab.state.stat().st_mode) == 0o700

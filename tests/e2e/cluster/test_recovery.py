@@ -57,10 +57,11 @@ def test_a_killed_raylet_is_restarted_though_ray_has_not_missed_it(lab):
     assert lab.raylets()[0] == before[0]
 
 
-def test_a_killed_gcs_restarts_the_cluster(lab):
+def test_a_killed_gcs_restarts_the_head_alone(lab):
     before = lab.raylets()
 
     lab.rack.sh(0, "pkill -KILL -x gcs_server")
 
-    await_repair(lab, before, [0, 1])
+    await_repair(lab, before, [0])
+    assert lab.raylets()[1] == before[1]
     assert list(lab.ray_nodes()) == [0, 1]

@@ -160,7 +160,7 @@ def test_impossible_demand_is_named_and_starves_nothing(lab):
 
     # Ray's own status shows the node on its way, and drivers learn what the cluster can grow to.
     if newest_only(lab):
-        status = "RAY_AUTH_MODE=token ray status"
+        status = "source ~/.rayherd/lab/activate; ray status"
         eventually(lambda: re.search(r"Pending:\n.*special|1 special", lab.rack.sh(0, status)))
         assert (
             lab.driver("ray._private.state.state.get_max_resources_from_cluster_config()['laser']")

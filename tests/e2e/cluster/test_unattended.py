@@ -257,7 +257,7 @@ def a_frozen_gcs_is_restarted(lab):
 
     cron_until(lab, lambda: gcs not in lab.rack.processes(0) and is_healthy(lab))
     assert list(lab.ray_nodes()) == [0, 1]
-    assert not lab.raylets().items() & before.items()
+    assert lab.raylets().items() & before.items() == {(1, before[1])}
 
 
 @pytest.mark.timeout(1800)

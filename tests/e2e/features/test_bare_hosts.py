@@ -157,7 +157,7 @@ def a_second_up_restarts_nothing(lab):
 @scenario.step
 def each_node_has_its_own_key_and_the_gcs_accepts_nobody_without_one(lab):
     keys = {lab.rack.sh(index, "cat .rayherd/lab/*/tls/node.key") for index in (0, 1)}
-    authority = (lab.rack.home / ".local/share/rayherd/lab/tls/ca.key").read_text().strip()
+    authority = (lab.rack.home / ".local/share/rayherd/lab/tls/authority.key").read_text().strip()
 
     answers = lab.run("submit", lab.write("ask.py", ASK_THE_GCS)).stdout.split()
 
@@ -188,16 +188,20 @@ def a_renewal_restarts_every_node_with_a_new_certificate_and_prunes_sessions(lab
 
     old, raylets = certificates(), lab.raylets()
     lab.rack.sh(0, "mkdir /tmp/ray/{mine,session_2020-01-0{1,2}_00-00-00_000000_1}")
-    last = lab.rack.sh(0, "readlink /tmp/ray/session_latest")
+    ended, newer = "session_2021-01-01_00-00-00_000000_1", "session_2021-01-02_00-00-00_000000_1"
+    for own in (ended, newer):
+        lab.rack.sh(
+            0, f"mkdir /tmp/ray/{own}; echo /tmp/ray/{own} | tee -a .rayherd/lab/*/sessions"
+        )
     lab.edit(tls={"generation": 2, "days": 20})
 
     lab.up()
 
     assert len(old | certificates()) == 4 and not lab.raylets().items() & raylets.items()
     assert "set tls.generation to 3" in lab.run("status").stdout
-    running = lab.rack.sh(0, "readlink /tmp/ray/session_latest")
-    kept = lab.rack.sh(0, "ls -d /tmp/ray/{mine,session_2*}").split()
-    assert kept == ["/tmp/ray/mine", last, running]
+    kept = lab.rack.sh(0, "cd /tmp/ray; ls -d mine session_2*").split()
+    assert kept[0] == "mine" and ended not in kept
+    assert [name[:13] for name in kept[1:3]] == ["session_2020-"] * 2 and len(kept) == 5
 
 
 @scenario.step

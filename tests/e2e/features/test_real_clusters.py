@@ -2,9 +2,9 @@
 
 from rayherd.api import STOCK_PLAYBOOKS
 from rayherd.plugins.ansible.features import hardware
-from rayherd.plugins.ansible.features.tls.store import CertificateStore
 from rayherd.plugins.ansible.probe import findings
 from tests.rack.lab import HEAD_START, eventually
+from tests.unit.plugins.ansible.test_tls_certificates import store_of
 
 TLS_VARIABLES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY")
 FAKE_GPU = """
@@ -46,7 +46,7 @@ def test_ipv6_hosts_work_with_the_default_start_commands(make_lab):
 
 def test_a_cluster_whose_operator_has_set_up_tls_is_seen(make_lab):
     lab = make_lab(1)
-    files = CertificateStore("by hand", {}).issue("head", [lab.rack.address(0), "127.0.0.1"])
+    files = store_of("by hand", {}).issue("head", [lab.rack.address(0), "127.0.0.1"])
     for name, path in zip(TLS_VARIABLES, files, strict=True):
         lab.rack.sh(
             0, f"echo '{path.read_text()}' >{name}; echo 'export {name}=~/{name}' >>.bashrc"
@@ -61,17 +61,7 @@ def test_a_cluster_whose_operator_has_set_up_tls_is_seen(make_lab):
     assert not any(secret in path.read_bytes() for path in kept)
 
 
-def test_a_ray_without_tokens_is_called_open_unless_that_is_wanted(make_lab):
-    lab = make_lab(1, "oldest")
-
-    said = [lab.up().text, lab.run("status").text, lab.run("doctor").text]
-
-    assert all("is open to anyone" in text for text in said)
-    lab.edit(auth_mode="disabled")
-    assert "cluster_open" not in notices(lab)
-
-
-def test_a_running_open_cluster_is_left_so_and_new_workers_join_it(make_lab):
+def test_new_workers_join_a_head_whose_login_has_turned_the_token_off(make_lab):
     lab = make_lab(2)
     lab.rack.sh(0, "echo 'export RAY_AUTH_MODE=disabled' >>.bashrc")
     lab.edit(workers=[])
@@ -79,7 +69,7 @@ def test_a_running_open_cluster_is_left_so_and_new_workers_join_it(make_lab):
     head = lab.raylets()[0]
     lab.edit(workers=[1])
 
-    assert "is open to anyone" in lab.up().text
+    lab.up()
 
     assert lab.raylets()[0] == head
     task = "ray.remote(resources={'node:10.77.0.11': 0.01})(lambda: 7).remote()"

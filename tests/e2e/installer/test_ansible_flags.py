@@ -46,7 +46,7 @@ def test_partial_runs_record_only_what_they_did_and_up_runs_an_edited_role(make_
 
     assert lab.read(1, "set-up") == "ran\nran-edited\n"
     assert f"<{head}> SSH: EXEC ssh" in said
-    assert (lab.rack.home / ".ray/auth_token").read_text() not in said
+    assert lab.token() not in said
     assert lab.json("plan", "--unattended")["changes"] == []
 
 

@@ -76,8 +76,8 @@ def test_commands_get_rays_variables_and_hosts_get_the_token(bench):
         "RAY_CLOUD_INSTANCE_TYPE_NAME=big",
         'RAY_OVERRIDE_RESOURCES={"TPU": 4}',
     }
-    assert bench.read(1, ".ray/auth_token") == "0123456789abcdef" * 4
-    assert (bench.rack.host_home(1) / ".ray/auth_token").stat().st_mode & 0o777 == 0o600
+    assert bench.token(1) == "0123456789abcdef" * 4
+    assert bench.rack.sh(1, f"stat -c %a .rayherd/{bench.name}/*/token") == "600"
 
 
 @pytest.mark.parametrize(
@@ -277,7 +277,7 @@ def test_hosts_that_share_a_home_folder_keep_their_own_records(bench):
 
 
 def test_a_phase_with_nothing_to_do_costs_no_task_and_still_counts_as_done(bench):
-    bench.edit(setup_commands=[], file_mounts={})
+    bench.edit(setup_commands=[], file_mounts={}, tls=False, gcs_storage="memory")
 
     bench.apply(0)
     (pid,) = bench.running(0)

@@ -58,7 +58,7 @@ def test_setup_runs_inside_with_live_mounts_and_all_comes_back_after_a_reboot(be
     )
 
     bench.apply(1)
-    assert inside(bench, "cat /set-up ~/.ray/auth_token").startswith("ops x a1one1head\n0123")
+    assert inside(bench, "cat /set-up ~/.rayherd/*/*/token").startswith("ops x a1one1head\n0123")
     assert int(inside(bench, "df -m --output=size /dev/shm | tail -1")) > 64
     first = containers(rack, 1)
 

@@ -41,7 +41,7 @@ def test_plain_ansible_brings_real_ray_up_and_rayherd_adopts_it(make_lab):
 
     # Plain Ansible replaces a dead raylet, and rayherd takes the new one as it is.
     lab.rack.sh(1, f"kill -KILL {raylets[1]}")
-    assert ansible_playbook(lab).changed == [0, 1]
+    assert list(map(bool, ansible_playbook(lab).changed)) == [False, True]
     repaired = lab.raylets()
     lab.up()
     assert lab.raylets() == repaired
@@ -90,8 +90,8 @@ def test_an_export_works_elsewhere_and_holds_no_secret(bench, version):
         "by-the-head\n",
         "dark-red\n",
     ]
-    token = (rack.home / ".ray" / "auth_token").read_text().strip()
-    assert bench.read(1, ".ray/auth_token") == token
+    token = (rack.home / ".ray/rayherd" / bench.name).read_text().strip()
+    assert bench.token(1) == token
     assert token not in first.stdout
     assert "*** *** {{ 7 * 7 }}" in first.stdout
     assert "+RAY_NODE_TYPE_NAME=local.cluster.node" in first.stdout

@@ -46,6 +46,7 @@ def test_ray_is_owned_under_sudo_in_tmux_and_with_block(make_lab):
     rack.sh(1, "tmux new -d -s mine")
     lab.edit(
         auth_mode="disabled",
+        tls=False,
         provider={"type": "local", "head_ip": rack.address(0)},
         # Plain sudo drops the variables by which rayherd and Ray know the node.
         head_start_ray_commands=[
@@ -70,6 +71,7 @@ def test_ray_is_owned_under_sudo_in_tmux_and_with_block(make_lab):
     lab.down()
     assert [raylets(rack, host) for host in range(3)] == [[], [], []]
     assert rack.sh(0, "pgrep -x gcs_server -r R,S,D || true", root=True) == ""
+    assert not list(rack.host_home(0).glob(f".rayherd/{lab.name}/*/gcs"))
     assert "mine" in rack.sh(1, "tmux ls")
 
 

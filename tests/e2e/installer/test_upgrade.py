@@ -115,6 +115,8 @@ def test_edited_copies_of_all_the_released_files_still_work(bench):
         setup_commands=[f"cat {mine}/a {mine}.synced >>{mine}.notes"],
         stop_ray_commands=[f"echo stop >>{mine}.notes"],
         tasks={"after_setup": ["hook.yml"]},
+        tls=False,
+        gcs_storage="memory",
     )
     eject_with_the_release(bench)
     for path in (bench.folder / "playbooks").iterdir():

@@ -269,7 +269,7 @@ def test_no_command_sends_the_clusters_key_under_any_name(lab):
     (lab.folder / "data/id").unlink()
 
     assert "lab/project/deep/backup is a private key of this cluster" in said
-    assert lab.rack.sh(0, "grep -rl 'PRIVATE KEY' . || true") == ""
+    assert lab.rack.sh(0, "grep -rl 'OPENSSH PRIVATE KEY' . || true") == ""
     assert lab.read(0, "contents/train.py") == lab.read(0, "whole/project/train.py") == "pass"
 
 
@@ -313,6 +313,10 @@ def test_a_watched_cluster_gives_its_addresses_and_nothing_more(lab):
     watched = Lab(lab.rack, "watched")
     starts = {"head_start_ray_commands": None, "worker_start_ray_commands": None}
     watched.edit(provider={"type": "readonly", "address": f"{HEAD}:6379"}, auth=None, **starts)
+    [tls] = lab.rack.host_home(0).glob(".rayherd/lab/*/tls")
+    files = {"CA_CERT": "ca.crt", "SERVER_CERT": "node.crt", "SERVER_KEY": "node.key"}
+    watched.variables = {f"RAY_TLS_{name}": str(tls / file) for name, file in files.items()}
+    watched.variables |= {"RAY_USE_TLS": "1", "RAY_AUTH_TOKEN": lab.token()}
 
     assert watched.run("get-head-ip").stdout == f"{HEAD}\n"
     assert watched.run("get-worker-ips").stdout == f"{WORKER}\n"

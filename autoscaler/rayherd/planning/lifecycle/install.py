@@ -80,6 +80,10 @@ def _workers_may_start(view: ClusterView) -> bool:
         return False
     # They start together with the head, and wait for it only just before they start Ray.
     starting = view.head.phase in (Phase.INSTALLING, Phase.JOINING)
+    # But a GCS with a store may take back a worker that the state does not know to be running.
+    facts = view.state.facts(view.head.name)
+    if starting and view.gcs_keeps_state and facts and facts.gcs_keeps_state:
+        return False
     return starting or (view.head.phase in SERVING and view.sees_ray)
 
 

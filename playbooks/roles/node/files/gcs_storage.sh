@@ -110,7 +110,9 @@ clear_gcs_storage() {
     [[ ! $trouble ]] || : >"$folder/gcs_storage.stale"
   elif [[ -e $folder/gcs ]]; then
     [[ ! $engine ]] || inside rm -rf /var/lib/rayherd/gcs
-    rm -rf "$folder/gcs"
+    # Renamed first, as a Ray that ran under sudo has left files that only sudo can remove.
+    mv -T "$folder/gcs" "$folder/gcs.old-$RANDOM" && rm -rf "$folder"/gcs.old-* 2>/dev/null ||
+      sudo -n rm -rf "$folder"/gcs.old-* 2>/dev/null
   fi
   rm -f "$folder/gcs_storage.sh"
 }

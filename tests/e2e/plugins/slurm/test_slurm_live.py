@@ -82,7 +82,7 @@ def test_demand_takes_own_hosts_then_slurm_then_the_cloud_and_gives_each_back(la
                 p.read_text() for p in lab.folder.glob("export/**/*.*") if p.is_file()
             )
             assert "m-0" in exported and "slurm-1" not in exported
-            token = (lab.rack.home / ".ray/auth_token").read_text().strip()
+            token = lab.token()
             shown = lab.slurm.sh("scontrol show job") + str(lab.rack.processes(COMPUTE))
             assert "raylet" in shown and token not in shown
         eventually(lambda: not workers(lab), timeout=120, every=2)
