@@ -1,4 +1,4 @@
-"""Setting up many real SSH hosts: `rayherd up`, its last release, the floor by hand, and plain Ansible.
+"""Setting up many real SSH hosts: `rayherd up`, its last release, by hand, and plain Ansible.
 
 Each host gets a mount of 20 files, three setup commands and a start command. Memory allows no
 real Ray at these sizes, so the start command only greets a stand-in GCS.

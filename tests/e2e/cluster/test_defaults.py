@@ -27,6 +27,8 @@ life = Scenario()
 
 @contextlib.contextmanager
 def recorded_traffic(lab):
+    # Only then does a bridge show the frames between its hosts.
+    subprocess.run(lab.rack.on_controller("ip", "link", "set", "br0", "promisc", "on"), check=True)
     command = lab.rack.on_controller("python3", "-c", SNIFF, path := lab.folder / "traffic")
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sniffer:
         sniffer.stdout.readline()

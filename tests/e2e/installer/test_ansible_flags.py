@@ -61,6 +61,16 @@ def test_a_task_that_fails_after_the_stock_one_leaves_the_phase_undone(bench):
     assert result.facts.stamp.setup == ""
 
 
+def test_check_runs_no_script_of_the_operators(bench):
+    bench.write("hook.yml", f"- rayherd_shell: {{script: touch {bench.name}}}\n")
+    bench.edit(workers=[], tasks={"before_setup": ["hook.yml"]})
+
+    bench.up("--check")
+    assert bench.read(0, bench.name) is None
+    bench.set_up(0)
+    assert bench.read(0, bench.name) == ""
+
+
 def test_your_own_tags_select_your_tasks_and_record_nothing(bench):
     bench.write(
         "hook.yml", f"- {{raw: touch {bench.name}.a, tags: [a]}}\n- raw: touch {bench.name}.b\n"

@@ -68,5 +68,13 @@ def test_an_image_with_another_group_is_owned_and_docker_commands_run_on_the_hos
         lab.up("--restart-only")
         assert lab.raylets() not in (first, {})
 
+        # The GCS's store outlives the container, so the head comes back in the same session.
+        session = f"{DOCKER}/bin/docker exec ray_container readlink /tmp/ray/session_latest"
+        before = rack.sh(0, session)
+        rack.sh(0, "docker rm --force ray_container", root=True)
+        lab.up()
+        assert rack.sh(0, session) == before
+
         lab.down()
+        assert rack.sh(0, "docker volume ls --quiet", root=True) == ""
         assert (rack.sh(0, "docker ps --all --quiet", root=True), lab.leftovers()) == ("", {})

@@ -70,6 +70,22 @@ def test_the_private_key_stays_behind_even_in_a_mounted_folder(bench):
     assert [path for path in on_hosts if path.is_file() and secret_line in path.read_bytes()] == []
 
 
+def test_passwords_stay_behind_and_a_private_folder_stays_private(bench):
+    bench.write("private/ansible.cfg", "")
+    bench.write("ansible.cfg", "[defaults]\nvault_password_file = private/vault-pass\n")
+    bench.write("private/vault-pass", "opens-the-vault").parent.chmod(0o700)
+    bench.write("hosts", f"[ray_head]\n{bench.rack.address(0)}\n[ray_workers]\n10.77.0.11\n")
+    bench.write("host_vars/10.77.0.11.yml", "ansible_become_password: opens-sudo\n")
+    mounts = {"~/all": ".", "~/private": "private"}
+    bench.edit(provider={"type": "local", "inventory": "hosts"}, file_mounts=mounts)
+
+    bench.set_up(1)
+
+    assert bench.rack.sh(1, "grep -rl opens- all private || true") == ""
+    assert bench.rack.sh(1, "stat -c %a private all/private").split() == ["700", "700"]
+    assert files(bench.rack.host_home(1) / "private") == ["ansible.cfg"]
+
+
 def test_a_mounted_token_is_not_overwritten(bench):
     bench.write("token", "the-operators").chmod(0o600)
     bench.edit(file_mounts={"~/.ray/auth_token": "token"})

@@ -284,6 +284,18 @@ def test_rsync_without_paths_copies_the_mounts(lab):
     assert (lab.folder / "data/out.txt").read_text() == "result\n"
 
 
+def test_no_copy_loses_a_file_that_rayherd_did_not_make(lab):
+    lab.rack.sh(
+        0, "echo theirs >train.py; echo old >data/one.txt; touch -d 2020-01-01 data/one.txt"
+    )
+
+    lab.run("submit", lab.write("train.py", "pass"))
+    lab.run("rsync-down")
+
+    assert lab.rack.sh(0, "cat train.py.~1~") == "theirs"
+    assert (lab.folder / "data/one.txt").read_text() == "one"
+
+
 def test_the_doctor_passes_a_healthy_cluster_and_names_a_rejected_raylet_port(lab):
     assert lab.json("doctor") == {"ok": True, "hosts": [HEAD, WORKER, SPARE], "findings": []}
 

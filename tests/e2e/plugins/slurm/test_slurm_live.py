@@ -59,6 +59,13 @@ def lab(make_shared_lab):
         yield lab
 
 
+@pytest.fixture(autouse=True)
+def show_job_logs(lab):
+    yield
+    for log in lab.rack.folder.glob("**/.rayherd/slurm/*.log"):
+        print(log.name, log.read_text()[-3000:])
+
+
 def add_work(driver):
     """The number of the host that took it."""
     print(file=driver.stdin, flush=True)
