@@ -94,3 +94,12 @@ def test_the_size_that_ray_counted_outranks_the_catalogue_until_node_config_chan
 
     assert (phases(with_size_of("small")), len(with_size_of("small").sizing.infeasible)) == ({}, 1)
     assert phases(with_size_of("an earlier one")) == {"new": "launching"}
+
+
+def test_a_machine_that_has_joined_is_not_cancelled_for_a_listing_that_still_has_it_queued():
+    scene = queued(9999, min_workers=0)
+    assert phases(scene.plan()) == {"a": "releasing"}
+
+    scene.ray["a"] = Scene("a", cloud=True).ray["a"]
+
+    assert phases(scene.plan()) == {"a": "booting"}

@@ -39,6 +39,8 @@ def apply_budget(view: ClusterView) -> Decisions:
         node = view.state.nodes.get(candidate.node_id)
         if node is None or node.is_leaving:
             continue
+        if node.phase is Phase.BOOTING and view.alive(node) and view.scope is Scope.FULL:
+            continue  # Its provider's listing lags, and it may have taken work already.
         yield _change(node, candidate)
         if node.phase is Phase.DRAINING and view.scope is Scope.FULL:
             # It was to be restarted once its work had ended, and is now stopped instead.

@@ -62,6 +62,7 @@ def lab(make_shared_lab):
 @pytest.fixture(autouse=True)
 def show_job_logs(lab):
     yield
+    lab.run("events")
     for log in lab.rack.folder.glob("**/.rayherd/slurm/*.log"):
         print(log.name, log.read_text()[-3000:])
 
