@@ -18,8 +18,8 @@ WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {_SIZE}"
 # It stays connected, so that watching costs every contender the same and next to nothing.
 _WATCH = """
 import json, os, sys, time
-from rayherd.adapters.gcs import Gcs
-from rayherd.adapters.gcs_errors import GcsError
+from rayherd.ray_client.gcs import Gcs
+from rayherd.ray_client.gcs_errors import GcsError
 token = open(os.path.expanduser("~/.ray/auth_token")).read().strip()
 def alive(gcs):
     return {node.node_id for node in gcs.state().nodes if node.status != "dead"}

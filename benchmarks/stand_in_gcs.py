@@ -14,7 +14,7 @@ from pathlib import Path
 
 import grpc
 
-from rayherd.adapters.gcs_messages import message
+from rayherd.ray_client.gcs_messages import message
 
 COMMAND = (sys.executable, "-m", "benchmarks.stand_in_gcs")
 SESSION = "stand-in"

@@ -16,11 +16,11 @@ from benchmarks import stand_in_gcs
 from benchmarks.harness import give_token, median, show
 from benchmarks.launch import idle_reconcile
 from benchmarks.stand_in_gcs import SESSION
-from rayherd.adapters.gcs_messages import message
 from rayherd.model.machines import LaunchRequest
 from rayherd.model.node import Allocation, Installation, Membership, Node
 from rayherd.model.phases import Phase
 from rayherd.model.state import ClusterRecord, ClusterState, Intent, Scope
+from rayherd.ray_client.gcs_messages import message
 from rayherd.reconciler.cluster import Cluster
 from tests.rack.lab import Lab
 from tests.rack.rack import CONTROLLER_ADDRESS, Rack

@@ -19,18 +19,18 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from rayherd.adapters.store import StateError
-from rayherd.adapters.token import TokenError
 from rayherd.api import mask
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.main import build_parser
-from rayherd.cli.planning import plan_report
+from rayherd.cli.plan import plan_report
 from rayherd.cli.remote.start_and_stop import find_nodes
 from rayherd.cli.status import open_for_status, report_of
 from rayherd.config.loader import BadInput, load
 from rayherd.model.events import Notice
 from rayherd.model.passes import Change
+from rayherd.ray_client.token import TokenError
 from rayherd.registry import PluginError
+from rayherd.state.store import StateError
 
 __all__ = [
     "AppStatus",

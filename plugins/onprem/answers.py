@@ -19,7 +19,7 @@ TTL_S = 60
 _in_memory: dict[str, str] = {}
 
 
-class Answers:
+class InventoryCache:
     """One answer for each `subject`, good for as long as its `basis` is the same."""
 
     def __init__(self, cache_dir: Path | None, subject: object, basis: object) -> None:

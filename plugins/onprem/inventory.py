@@ -11,7 +11,7 @@ from typing import Any
 
 from rayherd.api import AnsibleConfig, Draft, Problem, Severity
 from rayherd.plugins.onprem.ansible_tools import AnsibleTools, BadInventory
-from rayherd.plugins.onprem.answers import Answers
+from rayherd.plugins.onprem.answers import InventoryCache
 from rayherd.plugins.onprem.screening import screen
 from rayherd.plugins.onprem.sources import Sources, TooManyFiles
 
@@ -85,7 +85,7 @@ class _Parsed(Inventory):
         variables = sorted(item for item in os.environ.items() if item[0].startswith("ANSIBLE_"))
         settings = ansible.path and ansible.path.read_bytes()
         self._basis = (sources.digest, settings, variables, _VARIABLES)
-        answers = Answers(draft.cache_dir, (self._folder, paths), self._basis)
+        answers = InventoryCache(draft.cache_dir, (self._folder, paths), self._basis)
         found = answers.get(self._list, sources.dynamic, self._came_from_a_vault)
         self.groups, self.hosts = found["groups"], found["hosts"]
         #: By host: our name of each variable that Ansible has yet to render, and its spelling.
@@ -107,7 +107,9 @@ class _Parsed(Inventory):
             return True
         pairs = [(host, spelling) for host, _, spelling in wanted]
         # A template can reach any secret, so what it gives stays off the disk.
-        answers = Answers(None, (self._draft.path.absolute(), "rendered"), (self._basis, pairs))
+        answers = InventoryCache(
+            None, (self._draft.path.absolute(), "rendered"), (self._basis, pairs)
+        )
         try:
             values = answers.get(lambda: self._tools.render(pairs), True, lambda _: True)
         except BadInventory as error:

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-from rayherd.adapters.gcs_errors import GcsError
-from rayherd.adapters.jobs import Record
-from rayherd.adapters.provider_calls import call_provider, failure_of
 from rayherd.api import (
     Failure,
     Fault,
@@ -21,10 +18,13 @@ from rayherd.api import (
     Throttled,
     Unavailable,
 )
+from rayherd.jobs.control import Record
+from rayherd.jobs.provider_calls import call_provider, failure_of
 from rayherd.model.cordons import Cordons
 from rayherd.model.demand import Demand, RayNode, RayState, RayStatus, Shape
 from rayherd.model.passes import Install, JobReport, Probe
 from rayherd.planning.text import digest
+from rayherd.ray_client.gcs_errors import GcsError
 from tests.simulation.world import BAD, CPUS, LATE, Machine, Violation
 
 _UNREACHABLE = Failure(Fault.UNREACHABLE, "cannot be reached", "connect")
@@ -204,8 +204,8 @@ class FakeGcs:
 class FakeJobs:
     """Each host's part of a job is a generator, which yields the seconds until its next step."""
 
-    def __init__(self, world, places, make_provider):
-        self._world, self._places, self._make_provider = world, places, make_provider
+    def __init__(self, world, paths, make_provider):
+        self._world, self._paths, self._make_provider = world, paths, make_provider
         self._parts, self._outcomes, self._last = {}, {}, {}
 
     def reports(self):
@@ -272,7 +272,7 @@ class FakeJobs:
         try:
             record = call_provider(provider, order.action)
         except Exception as error:
-            record = failure_of(error, type(provider), self._places)
+            record = failure_of(error, type(provider), self._paths)
         yield self._world.random.uniform(0, 5)
         self._last[order.action.job] = record
 

@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import Store
 from rayherd.api import ClusterSpec, Context, Host, Instance, NodeType, ProviderError
 from rayherd.model.passes import Policy, Traits
 from rayherd.model.spec import Timeouts
@@ -19,10 +17,12 @@ from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.listings import fetch_listing
 from rayherd.reconciler.revisions import Revisions
 from rayherd.registry import PluginError
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import Store
 from tests.simulation.fakes import Cloud, FakeGcs, FakeInstaller, FakeJobs
 from tests.simulation.world import BAD, DEATH_LAG_S, LATE, Killed, Machine, Violation, World
 
-PLACES = Places(Path("/nonexistent/simulated"))
+PLACES = StatePaths(Path("/nonexistent/simulated"))
 FAULTY_PASSES = 45
 #: Errors that only an operator's `up` clears, by design.
 NEEDS_UP = {

@@ -6,12 +6,12 @@ The real deployer talks to a dashboard that loses requests and replies.
 from collections import Counter
 from dataclasses import replace
 
-from rayherd.adapters.dashboard import Dashboard, DashboardError
-from rayherd.adapters.ray_apps import Deployer
 from rayherd.api import Failure, Fault, HealthCheck, Outcome
 from rayherd.model.apps import App, Restart
 from rayherd.model.passes import CheckHealth, DeployApps
 from rayherd.model.state import Scope
+from rayherd.ray_client.dashboard import Dashboard, DashboardError
+from rayherd.ray_client.ray_apps import Deployer
 from tests.simulation.fakes import FakeGcs, FakeJobs
 from tests.simulation.simulation import Simulation
 from tests.simulation.world import Violation, World

@@ -1,27 +1,19 @@
 """The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
 
-from rayherd.api._capture import SSH_FAILED
-from rayherd.api.ansible import (
+from rayherd.ansible.inventories import readable_inventories
+from rayherd.ansible.playbook_copies import STOCK_PLAYBOOKS, PlaybookCopies, role_files
+from rayherd.ansible.private_keys import PrivateKeys, rsync_exclude
+from rayherd.ansible.runner import run_playbook
+from rayherd.ansible.settings import (
     VERBOSE_LOG,
     AnsibleConfig,
     connection_vars,
     inventory_name,
     literal,
 )
-from rayherd.api.data import data_directory
 from rayherd.api.draft import Draft, KeyPath
 from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
 from rayherd.api.extensions import Command, Finding
-from rayherd.api.files import (
-    BadFile,
-    check_yaml_limits,
-    did_you_mean,
-    file_name,
-    install_command,
-    make_private_dir,
-    read_text,
-    write_private,
-)
 from rayherd.api.hooks import API_VERSION, hookimpl
 from rayherd.api.installer import (
     Container,
@@ -31,17 +23,15 @@ from rayherd.api.installer import (
     TlsCredentials,
     file_target,
 )
-from rayherd.api.inventories import readable_inventories
 from rayherd.api.journal import LaunchJournal
-from rayherd.api.masking import mask, names_a_credential, typed_credentials
-from rayherd.api.playbook_copies import STOCK_PLAYBOOKS, PlaybookCopies, role_files
 from rayherd.api.plugin import Context, setting
-from rayherd.api.private_keys import PrivateKeys, rsync_exclude
 from rayherd.api.provider import Provider
-from rayherd.api.runner import run_playbook
-from rayherd.api.ssh import Ssh
 from rayherd.api.tags import InstanceTags, TagKey
-from rayherd.api.visit import Visit
+from rayherd.files.folders import cache_directory, data_directory
+from rayherd.files.masking import mask, names_a_credential, typed_credentials
+from rayherd.files.reading import BadFile, check_yaml_limits, read_text
+from rayherd.files.writing import file_name, make_private_dir, write_private
+from rayherd.hints import did_you_mean, install_command
 from rayherd.model.checks import HealthCheck
 from rayherd.model.events import Event, Notice, Problem, Severity
 from rayherd.model.install import (
@@ -66,6 +56,8 @@ from rayherd.model.spec import (
     RunOptions,
     Secret,
 )
+from rayherd.ssh.capture import SSH_FAILED
+from rayherd.ssh.client import Ssh
 
 __all__ = [
     "API_VERSION",
@@ -122,7 +114,7 @@ __all__ = [
     "Throttled",
     "TlsCredentials",
     "Unavailable",
-    "Visit",
+    "cache_directory",
     "check_yaml_limits",
     "connection_vars",
     "data_directory",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rayherd.api.draft import Draft
-from rayherd.api.files import file_name, make_private_dir
+from rayherd.files.writing import file_name, make_private_dir
 from rayherd.model.spec import ClusterSpec
 
 

@@ -91,7 +91,7 @@ def read(options: Namespace) -> RunOptions:
 @contextlib.contextmanager
 def showing_output(cluster: Cluster) -> Iterator[None]:
     """Under -v or --diff, print Ansible's own output, which the jobs write to a log."""
-    options, path = cluster.spec.run_options, cluster.places.log(VERBOSE_LOG)
+    options, path = cluster.spec.run_options, cluster.paths.log(VERBOSE_LOG)
     if not (options.verbosity or options.diff):
         yield
         return

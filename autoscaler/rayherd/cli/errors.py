@@ -9,16 +9,16 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rayherd.adapters.store import StateError
-from rayherd.adapters.token import TokenError
 from rayherd.api import mask
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.output import complain, count, print_json, show_logs
 from rayherd.cli.signals import signal_number
 from rayherd.config.loader import BadInput
 from rayherd.model.events import Problem, Severity
+from rayherd.ray_client.token import TokenError
 from rayherd.reconciler.loops import Declined
 from rayherd.registry import PluginError
+from rayherd.state.store import StateError
 
 _MOST_PROBLEMS_SHOWN = 200
 

@@ -7,9 +7,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from rayherd.adapters.evidence import evidence_of
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import Store
 from rayherd.api import did_you_mean
 from rayherd.cli import failures
 from rayherd.cli.exits import Exit, Refused
@@ -21,6 +18,9 @@ from rayherd.model.passes import Policy
 from rayherd.model.phases import LIFECYCLE, Phase
 from rayherd.model.state import Scope
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.state.evidence import evidence_of
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import Store
 
 
 def configure_events(parser: ArgumentParser) -> None:
@@ -35,8 +35,8 @@ def configure_explain(parser: ArgumentParser) -> None:
 
 
 def events(options: Namespace) -> int:
-    places = Places.of(options.cluster_name or cluster_name(options.file))
-    history = Store(places.database, read_only=True).events(options.lines, options.host)
+    paths = StatePaths.of(options.cluster_name or cluster_name(options.file))
+    history = Store(paths.database, read_only=True).events(options.lines, options.host)
     if options.json:
         print_json({"events": history})
     else:
@@ -69,7 +69,7 @@ def explain(options: Namespace) -> int:
     with Cluster(options.file, options.cluster_name, read_only=True, sets_up=False) as cluster:
         result = cluster.preview(Policy())
         name = find_host(result, options.host)
-        history, evidence = cluster.store.events(10, name), evidence_of(cluster.places, name)
+        history, evidence = cluster.store.events(10, name), evidence_of(cluster.paths, name)
     report = summary(result, result.plan.observed)
     entry: dict[str, Any] = next(
         (e for e in (*report["nodes"], *report["spare_hosts"]) if e["host"] == name), {}

@@ -8,7 +8,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rayherd.adapters import inventory_file
 from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command
@@ -18,6 +17,7 @@ from rayherd.model.passes import Policy
 from rayherd.model.state import Scope
 from rayherd.planning import members
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.state import inventory_file
 
 #: The names of what an export has written. Anything else in its folder is the operator's.
 _EXPORTED = ".exported"
@@ -38,7 +38,7 @@ def inventory(options: Namespace) -> int:
     sets_up = bool(options.export)
     with Cluster(options.file, options.cluster_name, read_only=True, sets_up=sets_up) as cluster:
         if options.path:
-            say(str(cluster.places.inventory))
+            say(str(cluster.paths.inventory))
             return Exit.OK
         if options.export:
             return _export(cluster, options.export.absolute(), options.json)

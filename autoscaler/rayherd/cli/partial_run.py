@@ -40,7 +40,7 @@ def run(
     print_problems(cluster.problems)
     show = complain if options.json else say
     # While it holds this lock, cron stands back.
-    with cluster.places.lock("operator", shared=True):
+    with cluster.paths.lock("operator", shared=True):
         result = cluster.preview(policy)
         instances, installer = desired_instances(result), cluster.plugins.installer
         try:

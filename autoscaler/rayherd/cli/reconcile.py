@@ -6,9 +6,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rayherd.adapters.places import Locked
-from rayherd.adapters.store import StateError
-from rayherd.adapters.token import TokenError
 from rayherd.cli import failures
 from rayherd.cli.errors import exit_code, print_problems, problems_of
 from rayherd.cli.exits import Exit
@@ -26,9 +23,12 @@ from rayherd.cli.summary import summary
 from rayherd.config.loader import BadInput
 from rayherd.model.events import Severity
 from rayherd.model.passes import Policy
+from rayherd.ray_client.token import TokenError
 from rayherd.reconciler import loops
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.registry import PluginError
+from rayherd.state.paths import Locked
+from rayherd.state.store import StateError
 
 PASS_ERRORS = (BadInput, PluginError, StateError, TokenError, OSError)
 

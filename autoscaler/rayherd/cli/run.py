@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from argparse import ArgumentParser, Namespace
 
-from rayherd.adapters.places import Locked
 from rayherd.cli.errors import print_problems
 from rayherd.cli.exits import Exit
 from rayherd.cli.options import add_verbose, cluster_command, natural
@@ -17,6 +16,7 @@ from rayherd.model.events import Notice, Severity
 from rayherd.reconciler import idling, loops
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.reconciler.raylet_watcher import RayletWatcher
+from rayherd.state.paths import Locked
 
 _RELOAD_S = 1.0
 _AFTER_AN_ERROR_S = 5.0

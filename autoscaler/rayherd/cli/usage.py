@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import reduce
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.usage_file import KEPT_DAYS, read_usage
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command, natural
 from rayherd.cli.output import duration, print_json, say, table
 from rayherd.config.loader import cluster_name
 from rayherd.model.usage import HostUsage, Usage
+from rayherd.state.paths import StatePaths
+from rayherd.state.usage_file import KEPT_DAYS, read_usage
 
 Rows = Sequence[tuple[date, HostUsage]]
 _BARS = "▁▂▃▄▅▆▇█"
@@ -37,7 +37,7 @@ def usage(options: Namespace) -> int:
         raise Refused("Choose either --csv or --json.")
     name = options.cluster_name or cluster_name(options.file)
     days = [date.today() - timedelta(ago) for ago in reversed(range(options.days))]
-    rows = read_usage(Places.of(name).usage, days[0])
+    rows = read_usage(StatePaths.of(name).usage, days[0])
     by_type, by_host = _group(rows, lambda r: r.node_type), _group(rows, lambda r: r.host)
     if options.csv:
         _write_csv(rows)

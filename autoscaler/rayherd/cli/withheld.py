@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from rayherd.adapters.app_packages import Package
 from rayherd.api import PrivateKeys
 from rayherd.model.events import Notice, Severity
+from rayherd.ray_client.app_packages import Package
 from rayherd.reconciler.cluster import Pass
 
 

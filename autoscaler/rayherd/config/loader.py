@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from rayherd.config.build import build
 from rayherd.config.schema import cluster_schema, node_type_schema
 from rayherd.config.validation import validate
 from rayherd.deadline import call_within
+from rayherd.files.folders import cache_directory
 from rayherd.model.events import Problem, Severity
 from rayherd.model.passes import Traits
 from rayherd.model.spec import ClusterSpec, RunOptions, Timeouts
@@ -59,8 +59,7 @@ def load(
     draft = parsed or parse(path)
     draft.check_files, draft.sets_up = check_files, sets_up
     draft.run_options = run_options or RunOptions()
-    named = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    draft.cache_dir = (named if named.is_absolute() else Path.home() / ".cache") / "rayherd"
+    draft.cache_dir = cache_directory()
     draft.config.update(overrides or {})
 
     registry = Registry()

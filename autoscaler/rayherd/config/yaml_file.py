@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from rayherd.api import BadFile, Draft, KeyPath, check_yaml_limits, read_text
-from rayherd.api.files import YamlLoader
+from rayherd.files.reading import YamlLoader
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {f"{_TAG}{name}" for name in ("str", "timestamp", "value", "merge")}

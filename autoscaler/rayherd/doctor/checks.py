@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rayherd.api import Finding
 from rayherd.doctor.features import check_features, network_of
 from rayherd.doctor.logins import check_login
-from rayherd.doctor.model import Clock, Examination, Remarks, Space
+from rayherd.doctor.model import Clock, Examination, Findings, Space
 from rayherd.doctor.start_flags import finds_its_own_ray, has_flag, start_number
 from rayherd.model.events import Notice, Severity
 from rayherd.model.spec import ClusterSpec
@@ -87,7 +87,7 @@ def _without_rsync(spec: ClusterSpec) -> tuple[Severity, str]:
     return Severity.WARNING, "rsync is missing, so rsync-up and rsync-down cannot work."
 
 
-def _tools(spec: ClusterSpec, node: Examination) -> Remarks:
+def _tools(spec: ClusterSpec, node: Examination) -> Findings:
     if not node.has_rsync:
         severity, cause = _without_rsync(spec)
         yield severity, "rsync", cause, "Install rsync on the host."
@@ -117,7 +117,7 @@ def _tools(spec: ClusterSpec, node: Examination) -> Remarks:
         )
 
 
-def _ray(node: Examination) -> Remarks:
+def _ray(node: Examination) -> Findings:
     runtime, early = node.runtime, _awaits_setup(node)
     note = " Setup has not finished here, and may mend that." if early else ""
     if runtime and not runtime.activated:
@@ -139,7 +139,7 @@ def _ray(node: Examination) -> Remarks:
         )
 
 
-def _versions(node: Examination, head: Examination | None) -> Remarks:
+def _versions(node: Examination, head: Examination | None) -> Findings:
     ours, theirs = node.runtime, head.runtime if head else None
     if not (head and ours and theirs and ours.activated and theirs.activated):
         return
@@ -168,7 +168,7 @@ def _versions(node: Examination, head: Examination | None) -> Remarks:
         )
 
 
-def _occupants(spec: ClusterSpec, node: Examination) -> Remarks:
+def _occupants(spec: ClusterSpec, node: Examination) -> Findings:
     facts = node.facts
     if facts.foreign_ray and not spec.share_hosts:
         yield (
@@ -187,7 +187,7 @@ def _occupants(spec: ClusterSpec, node: Examination) -> Remarks:
         )
 
 
-def _interfaces(node: Examination) -> Remarks:
+def _interfaces(node: Examination) -> Findings:
     real = {n: a for n, a in node.interfaces.items() if not n.startswith(_VIRTUAL_INTERFACES)}
     if len(real) < 2 or has_flag(node.node_type, "node-ip-address"):
         return
@@ -203,7 +203,7 @@ def _interfaces(node: Examination) -> Remarks:
     )
 
 
-def _limits(node: Examination) -> Remarks:
+def _limits(node: Examination) -> Findings:
     if node.ends_processes:
         yield (
             Severity.ERROR,
@@ -230,7 +230,7 @@ def _limits(node: Examination) -> Remarks:
         )
 
 
-def _disks(node: Examination) -> Remarks:
+def _disks(node: Examination) -> Findings:
     temp = node.runtime.temp if node.runtime else None
     if temp and (temp.free < _LEAST_DISK or temp.free < temp.size * (1 - _FULLEST_DISK)):
         yield (
@@ -243,7 +243,7 @@ def _disks(node: Examination) -> Remarks:
         yield Severity.ERROR, "disk", f"{_free(node.home)}.", "Free some space: setup writes there."
 
 
-def _shared_memory(node: Examination) -> Remarks:
+def _shared_memory(node: Examination) -> Findings:
     if not node.runtime or not (shm := node.runtime.shm):
         return
     default = min(node.runtime.available_memory * _STORE_SHARE, _LARGEST_STORE)
@@ -265,7 +265,7 @@ def _shared_memory(node: Examination) -> Remarks:
         )
 
 
-def _clock(node: Examination, head: Examination | None) -> Remarks:
+def _clock(node: Examination, head: Examination | None) -> Findings:
     reference, whose = Clock(0, 0), "controller's"
     if head and head.clock and head is not node:
         reference, whose = head.clock, "head's"

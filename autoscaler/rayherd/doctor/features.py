@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rayherd.doctor.model import Examination, Remarks
+from rayherd.doctor.model import Examination, Findings
 from rayherd.model.events import Severity
 from rayherd.model.spec import ClusterSpec, NodeType
 
 
-def check_features(spec: ClusterSpec, node: Examination) -> Remarks:
+def check_features(spec: ClusterSpec, node: Examination) -> Findings:
     if (network := network_of(spec, node.node_type)) and not node.facts.ray_address:
         has = ", ".join(f"{name} {address}" for name, address in sorted(node.interfaces.items()))
         cause = f"It has no address on the network {network}. It has: {has or 'none'}."
@@ -27,7 +27,7 @@ def network_of(spec: ClusterSpec, node_type: NodeType) -> str:
     return str(_section(spec, node_type).get("network", spec.config.get("network", "")))
 
 
-def _runtime(spec: ClusterSpec, node: Examination) -> Remarks:
+def _runtime(spec: ClusterSpec, node: Examination) -> Findings:
     shared, own = spec.config["runtime"], _section(spec, node.node_type).get("runtime", {})
     built_for = own.get("architectures") or shared["architectures"]
     if node.architecture and node.architecture not in built_for:

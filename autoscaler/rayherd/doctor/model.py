@@ -12,7 +12,7 @@ from rayherd.model.machines import Host
 from rayherd.model.spec import NodeType
 
 #: Severity, check, cause and fix.
-Remarks = Iterator[tuple[Severity, str, str, str]]
+Findings = Iterator[tuple[Severity, str, str, str]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 
-from rayherd.adapters.gcs_errors import GcsError
-from rayherd.adapters.jobs import Order
-from rayherd.adapters.provider_calls import call_provider, failure_of
-from rayherd.adapters.token import Token
 from rayherd.deadline import call_within
+from rayherd.jobs.control import JobRequest
+from rayherd.jobs.provider_calls import call_provider, failure_of
 from rayherd.model.install import Step
 from rayherd.model.passes import (
     Adopt,
@@ -22,6 +20,8 @@ from rayherd.model.passes import (
     Release,
     ShareCordons,
 )
+from rayherd.ray_client.gcs_errors import GcsError
+from rayherd.ray_client.token import Token
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.plugins import Plugins
 from rayherd.registry import PluginError
@@ -69,7 +69,7 @@ def _call_now(adapters: Adapters, action: Launch | Release) -> None:
     try:
         record = call_within(provider.spec.timeouts.plugin, lambda: call_provider(provider, action))
     except Exception as error:
-        record = failure_of(error, type(provider), adapters.places)
+        record = failure_of(error, type(provider), adapters.paths)
     adapters.jobs.record(action.job, record)
 
 
@@ -99,4 +99,4 @@ def _start_job(adapters: Adapters, action: JobAction) -> None:
         token = ""  # A worker that asks for a token would refuse that head's calls.
     plugins = (type(provider), type(installer))
     dashboard = adapters.link.last_dashboard if isinstance(action, DeployApps) else None
-    adapters.jobs.start(Order(action, spec, adapters.places, *plugins, token, dashboard))
+    adapters.jobs.start(JobRequest(action, spec, adapters.paths, *plugins, token, dashboard))

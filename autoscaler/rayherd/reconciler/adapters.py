@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rayherd.adapters.gcs_link import GcsLink
-from rayherd.adapters.jobs import Jobs
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import Store
-from rayherd.adapters.token import Token
+from rayherd.jobs.control import Jobs
+from rayherd.ray_client.gcs_link import GcsLink
+from rayherd.ray_client.token import Token
 from rayherd.reconciler.plugins import Plugins
 from rayherd.reconciler.revisions import Revisions
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import Store
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Adapters:
     jobs: Jobs
     link: GcsLink
     token: Token
-    places: Places
+    paths: StatePaths
     clock: Callable[[], float] = time.time
     #: Why the files cannot be used, if the plugins were built from the last revision instead.
     file_error: str = ""

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rayherd.adapters import ray_apps
-from rayherd.adapters.dashboard import Dashboard, DashboardError
-from rayherd.adapters.gcs_errors import GcsError
 from rayherd.api import PrivateKeys, mask
 from rayherd.model.apps import ACTIVE, App, AppPhase, AppRecord, AppsSeen, Deployed
 from rayherd.model.machines import Host
 from rayherd.model.passes import Policy
+from rayherd.ray_client import ray_apps
+from rayherd.ray_client.dashboard import Dashboard, DashboardError
+from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.adapters import Adapters
 from rayherd.registry import PluginError
 
@@ -76,7 +76,7 @@ _package_uris: dict[tuple[App, float], str] = {}
 
 def _package_uri(adapters: Adapters, app: App, head: Host | None, command_began: float) -> str:
     """A command reads each working directory once, however many passes it makes."""
-    from rayherd.adapters.app_packages import Package
+    from rayherd.ray_client.app_packages import Package
 
     if (app, command_began) not in _package_uris:
         keys = PrivateKeys(adapters.plugins.installer.spec, [head] if head else [])

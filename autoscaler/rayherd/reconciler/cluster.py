@@ -8,27 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from rayherd.adapters import cluster_names
-from rayherd.adapters.gcs_errors import GcsError
-from rayherd.adapters.gcs_link import GcsLink
-from rayherd.adapters.jobs import Jobs
-from rayherd.adapters.places import Places
-from rayherd.adapters.revision_files import RevisionFiles
-from rayherd.adapters.store import Damaged, Store
-from rayherd.adapters.token import Token
 from rayherd.api import Draft, Ssh
 from rayherd.config.loader import BadInput, Loaded, load, name_in, parse, with_plugins
+from rayherd.jobs.control import Jobs
 from rayherd.model.events import Problem, Severity
 from rayherd.model.passes import Plan, Policy
 from rayherd.model.spec import ClusterSpec, RunOptions
 from rayherd.model.state import ClusterRecord, ClusterState
 from rayherd.planning.amendments import Amended
+from rayherd.ray_client.gcs_errors import GcsError
+from rayherd.ray_client.gcs_link import GcsLink
+from rayherd.ray_client.token import Token
 from rayherd.reconciler import passes
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.passes import Pass
 from rayherd.reconciler.plugins import Plugins
 from rayherd.reconciler.revisions import Revisions, UnreadableFiles, for_use
 from rayherd.registry import PluginError, Registry
+from rayherd.state import cluster_names
+from rayherd.state.paths import StatePaths
+from rayherd.state.revision_files import RevisionFiles
+from rayherd.state.store import Damaged, Store
 
 __all__ = ["Cluster", "Pass"]
 
@@ -60,10 +60,10 @@ class Cluster:
         self.exited_raylets: frozenset[str] = frozenset()
         self._parsed: Draft | None = None
         self._name = name or self._choose_name()
-        self.places = Places.of(self._name)
-        self.jobs = Jobs(self.places)
+        self.paths = StatePaths.of(self._name)
+        self.jobs = Jobs(self.paths)
         # Bad input leaves no trace, so no state is made until the file has loaded.
-        self.store = Store(self.places.database, read_only or not self.places.database.exists())
+        self.store = Store(self.paths.database, read_only or not self.paths.database.exists())
         try:
             loaded = self._load()
             self._open_store(loaded)
@@ -73,7 +73,7 @@ class Cluster:
                 raise
             self._open_store(loaded_before)
             self._use(loaded_before, error)
-        self._link = GcsLink(Ssh(self.spec), self.places, remember=not self._read_only)
+        self._link = GcsLink(Ssh(self.spec), self.paths, remember=not self._read_only)
 
     @property
     def spec(self) -> ClusterSpec:
@@ -100,7 +100,7 @@ class Cluster:
         """Raises Locked if another pass is under way and this one may not wait."""
         if self._read_only:
             return self.preview(policy)
-        with self.places.lock("pass", wait):
+        with self.paths.lock("pass", wait):
             if not self.file_error and self._wanted_overrides() != self._overrides:
                 self.reload()
             result = self._with_readable_files(
@@ -141,7 +141,7 @@ class Cluster:
 
     def amend(self, change: Callable[[ClusterState], Amended]) -> None:
         """Change what the operator has asked for, between passes."""
-        with self.places.lock("pass"):
+        with self.paths.lock("pass"):
             before, _ = passes.read_state(self._adapters)
             after, events = change(before)
             self.store.commit(before, after, events)
@@ -170,7 +170,7 @@ class Cluster:
             self.jobs,
             self._link,
             self.token,
-            self.places,
+            self.paths,
             file_error=str(self.file_error or ""),
             exited_raylets=self.exited_raylets,
         )
@@ -229,7 +229,7 @@ class Cluster:
     def _open_store(self, loaded: Loaded) -> None:
         self.store.close()
         self._read_only |= loaded.provider_class.watch_only
-        self.store = Store(self.places.database, self._read_only)
+        self.store = Store(self.paths.database, self._read_only)
         self.memory = self.store.memory
 
     def _use(self, loaded: Loaded, file_error: BadInput | PluginError | None = None) -> None:
@@ -239,9 +239,9 @@ class Cluster:
             loaded, spec=replace(loaded.spec, old_defaults=self._record().old_defaults)
         )
         self.plugins = Plugins(
-            loaded, self.places, self.store, self._read_only, self._refresh, starting
+            loaded, self.paths, self.store, self._read_only, self._refresh, starting
         )
-        self.revisions = Revisions(self.plugins, RevisionFiles(self.places))
+        self.revisions = Revisions(self.plugins, RevisionFiles(self.paths))
         self.problems, self.token = (
             (*self._name_warnings, *loaded.problems),
             Token(lambda: self.spec),
@@ -253,7 +253,7 @@ class Cluster:
         # The state of another file with the same name is not this file's to fall back on.
         if not record.is_up or Path(record.path).resolve() != self._path.resolve():
             return None
-        spec = RevisionFiles(self.places).load(record.rollout.latest, Registry().load)
+        spec = RevisionFiles(self.paths).load(record.rollout.latest, Registry().load)
         return with_plugins(for_use(spec, current)) if spec else None
 
     def _fall_back(self, error: BadInput | PluginError, keep_mounts: bool = True) -> None:

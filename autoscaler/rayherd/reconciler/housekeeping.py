@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import StateError
-from rayherd.adapters.usage_file import add_usage
 from rayherd.model.passes import JobReport, Plan, Snapshot
 from rayherd.model.phases import SERVING
 from rayherd.model.state import ClusterState
 from rayherd.planning.usage import SAMPLE_EVERY_S, sample_usage
 from rayherd.reconciler.adapters import Adapters
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import StateError
+from rayherd.state.usage_file import add_usage
 
 #: For the logs of hosts that have no node now. Each log replaces its host's last one.
 KEEP_LOGS_S = 14 * 86400.0
@@ -23,7 +23,7 @@ KEEP_LOGS_BYTES = 200 * 2**20
 _PRUNE_EVERY_S = 3600.0
 
 
-def keep_house(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], good: bool) -> None:
+def clean_up(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], good: bool) -> None:
     memory, now, state = adapters.store.memory, adapters.clock(), plan.state
     adapters.jobs.clear_away(
         jobs, state.record.jobs | {node.job.id for node in state.nodes.values()}
@@ -32,7 +32,7 @@ def keep_house(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], go
         memory["last_good_pass"] = now
     if abs(now - memory.get("pruned_at", 0)) >= _PRUNE_EVERY_S:
         memory["pruned_at"] = now
-        prune_logs(adapters.places, state, now)
+        prune_logs(adapters.paths, state, now)
         if not plan.actions and not any(report.running for report in jobs.values()):
             adapters.revisions.prune(state)
 
@@ -63,17 +63,17 @@ def record_usage(adapters: Adapters, state: ClusterState, seen: Snapshot) -> Non
         memory["usage_sampled_at"] = now
         if samples := list(sample_usage(state, seen.ray, seen.pool, now, now - last)):
             with contextlib.suppress(StateError, OSError):  # `rayherd usage` reports it.
-                add_usage(adapters.places.usage, date.fromtimestamp(now), samples)
+                add_usage(adapters.paths.usage, date.fromtimestamp(now), samples)
 
 
-def keep_log_of_halt(places: Places, before: ClusterState, state: ClusterState) -> ClusterState:
+def keep_log_of_halt(paths: StatePaths, before: ClusterState, state: ClusterState) -> ClusterState:
     """The rollback replaces the canary's log, so the halt gets a copy of it."""
     rollout = state.record.rollout
     halt, earlier = rollout.halt, before.record.rollout.halt
     if not halt or not (failed := halt.failure) or (earlier and earlier.failure == failed):
         return state
     try:
-        copy = shutil.copy(failed.failure.log, places.log(f"{failed.host}.rollout"))
+        copy = shutil.copy(failed.failure.log, paths.log(f"{failed.host}.rollout"))
     except OSError:  # A death leaves no log.
         return state
     failure = replace(failed.failure, log=str(copy))
@@ -85,10 +85,10 @@ def keep_log_of_halt(places: Places, before: ClusterState, state: ClusterState) 
     return replace(state, record=replace(state.record, rollout=rollout), backoffs=backoffs)
 
 
-def prune_logs(places: Places, state: ClusterState, now: float) -> None:
+def prune_logs(paths: StatePaths, state: ClusterState, now: float) -> None:
     with contextlib.suppress(FileNotFoundError):
-        logs = [(path.stat(), path) for path in places.logs.iterdir()]
-        in_use = {places.log(node.name) for node in state.nodes.values()}
+        logs = [(path.stat(), path) for path in paths.logs.iterdir()]
+        in_use = {paths.log(node.name) for node in state.nodes.values()}
         total = 0
         for info, path in sorted(logs, key=lambda log: -log[0].st_mtime):
             if path not in in_use:

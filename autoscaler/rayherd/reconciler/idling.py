@@ -37,7 +37,7 @@ def wait_for_change(
     cluster: Cluster, seconds: float, wake: threading.Event, unless: Callable[[], bool]
 ) -> bool:
     """Sleep for that long, or until Ray, a file or the state has changed. Tell whether one has."""
-    database = cluster.places.database
+    database = cluster.paths.database
     paths = [cluster.spec.path, *cluster.spec.inventories, database, Path(f"{database}-wal")]
     files, give_up = _versions(paths), time.monotonic() + seconds
     pause = shortest = max(_SHORTEST_CHECK_S, cluster.plugins.provider.poll_interval_s)

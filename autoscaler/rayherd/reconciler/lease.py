@@ -30,7 +30,7 @@ def rival_controller(adapters: Adapters, plan: Plan, seen: Snapshot, policy: Pol
     as_it_should_be = 0 <= now - taken_at < _RENEW_AFTER_S if works else not taken_at
     if as_it_should_be or (head := _reachable_head(plan, seen)) is None:
         return None
-    holder = f"{os.uname().nodename}/{hashlib.sha256(bytes(adapters.places.root)).hexdigest()[:8]}"
+    holder = f"{os.uname().nodename}/{hashlib.sha256(bytes(adapters.paths.root)).hexdigest()[:8]}"
     seconds, force = (LEASE_S, policy.scope is Scope.DOWN) if works else (0, False)
     rival = None
     with contextlib.suppress(PluginError):

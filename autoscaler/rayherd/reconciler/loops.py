@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Generator, Iterator, Set
 from dataclasses import replace
 
-from rayherd.adapters.places import Locked
 from rayherd.model.events import Notice, Severity
 from rayherd.model.passes import Drain, Launch, Plan, Policy, Release
 from rayherd.model.phases import Phase
 from rayherd.model.state import Scope
 from rayherd.reconciler.act import is_instant
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.state.paths import Locked
 
 #: At most this share of the time goes on passes, and in `run` as much again on reading the files.
 DUTY = 0.1
@@ -52,7 +52,7 @@ def _converge(
         return agreed is None or all(c.host in agreed for c in plan.changes if c.disruptive)
 
     # While an operator's command runs, cron stands back: it may have read other files.
-    operator = cluster.places.lock("operator", shared=True)
+    operator = cluster.paths.lock("operator", shared=True)
     with operator if policy.attended else contextlib.nullcontext():
         while True:
             activity, cpu = cluster.jobs.activity(), time.process_time()
@@ -104,7 +104,7 @@ def _sleep_while(condition: Callable[[], bool], seconds: float) -> None:
 def reconcile(cluster: Cluster) -> Iterator[Pass]:
     """Unattended passes for as long as they get on without waiting. Raises Locked on an overlap."""
     if not cluster.plugins.provider.watch_only:
-        with cluster.places.lock("operator", wait=False):
+        with cluster.paths.lock("operator", wait=False):
             pass
     linger_until = None
     for number in range(_MOST_PASSES):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from rayherd.adapters.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.api import Installer, Provider, mask
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
@@ -22,6 +21,7 @@ from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import is_unexamined
 from rayherd.planning.members import routed
 from rayherd.planning.rollout.revisions import describe
+from rayherd.ray_client.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.listings import Listing, attribute, held_by
 from rayherd.reconciler.ray_queries import (
@@ -161,7 +161,7 @@ class Observation:
     def _with_apps(self, seen: Snapshot, head: Instance | None) -> Snapshot:
         if not (seen.ray and (self._spec.apps or self._state.apps)) or self._scope is Scope.DOWN:
             return seen
-        from rayherd.adapters.dashboard import DashboardError  # HTTP is slow to load.
+        from rayherd.ray_client.dashboard import DashboardError  # HTTP is slow to load.
         from rayherd.reconciler.app_queries import read_apps
 
         try:

@@ -8,9 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rayherd.adapters import inventory_file
-from rayherd.adapters.gcs_errors import GcsError
-from rayherd.adapters.store import Damaged
 from rayherd.config.loader import BadInput
 from rayherd.model.events import Notice, Problem, Severity
 from rayherd.model.machines import Instance
@@ -18,19 +15,22 @@ from rayherd.model.passes import Plan, Policy, Snapshot
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState, Scope
 from rayherd.planning import members, planner, reporting
+from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.drivers import tell_drivers
 from rayherd.reconciler.housekeeping import (
-    keep_house,
+    clean_up,
     keep_log_of_halt,
     record_sightings,
     record_usage,
 )
 from rayherd.reconciler.lease import rival_controller
 from rayherd.reconciler.observe import Observation
-from rayherd.reconciler.watching import as_ray_sees_it, only_advice
+from rayherd.reconciler.read_only import as_ray_sees_it, only_advice
 from rayherd.registry import PluginError
+from rayherd.state import inventory_file
+from rayherd.state.store import Damaged
 
 
 @dataclass(frozen=True)
@@ -100,17 +100,17 @@ def run_pass(adapters: Adapters, policy: Policy, approve: Callable[[Plan], bool]
         return result
     if rival := rival_controller(adapters, plan, result.seen, policy):
         return replace(result, rival=rival)
-    plan = replace(plan, state=keep_log_of_halt(adapters.places, result.before, plan.state))
+    plan = replace(plan, state=keep_log_of_halt(adapters.paths, result.before, plan.state))
     adapters.plugins.remember_providers({node.provider for node in plan.state.nodes.values()})
     adapters.store.commit(result.before, plan.state, plan.events)
-    if plan.state.nodes != result.before.nodes or not adapters.places.inventory.exists():
-        inventory_file.write(adapters.places, result.inventory())
+    if plan.state.nodes != result.before.nodes or not adapters.paths.inventory.exists():
+        inventory_file.write(adapters.paths, result.inventory())
     act(adapters, plan)
     _report(adapters, result)
     unsaved = _save_revision(adapters, result, policy)
     record_sightings(adapters, plan.observed, result.seen)
     record_usage(adapters, plan.observed, result.seen)
-    keep_house(adapters, plan, result.seen.jobs, result.is_good)
+    clean_up(adapters, plan, result.seen.jobs, result.is_good)
     notices = (*plan.notices, *unsaved, *adapters.plugins.broadcast(plan.events))
     return replace(result, plan=replace(plan, notices=notices), applied=True)
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.provider_calls import storage_name
-from rayherd.adapters.provider_files import ProviderFiles
-from rayherd.adapters.store import StateError, Store
 from rayherd.api import Context, Installer, Provider, ProviderError, mask
 from rayherd.config.loader import Loaded, traits_of, with_plugins
 from rayherd.deadline import call_within
+from rayherd.jobs.provider_calls import storage_name
 from rayherd.model.events import Event, Notice
 from rayherd.model.passes import Traits
 from rayherd.model.spec import ClusterSpec
 from rayherd.reconciler.listings import Listing, fetch_listing
 from rayherd.reconciler.polling import Poller
 from rayherd.registry import PluginError, Registry, describe
+from rayherd.state.paths import StatePaths
+from rayherd.state.provider_files import ProviderFiles
+from rayherd.state.store import StateError, Store
 
 T = TypeVar("T")
 
@@ -29,17 +29,17 @@ class Plugins:
     def __init__(
         self,
         loaded: Loaded,
-        places: Places,
+        paths: StatePaths,
         store: Store,
         read_only: bool,
         refresh: bool,
         starting: bool = False,
     ) -> None:
         self._loaded, self.registry = loaded, loaded.registry
-        self._files = ProviderFiles(places)
+        self._files = ProviderFiles(paths)
 
         def context(name: str, spec: ClusterSpec) -> Context:
-            directory, storage = places.plugin(name), store.storage(name)
+            directory, storage = paths.plugin(name), store.storage(name)
             return Context(spec, directory, storage, read_only, refresh, starting)
 
         def build(key: str, provider: type[Provider], spec: ClusterSpec) -> Provider:

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rayherd.adapters.gcs_errors import GcsError, WrongToken
 from rayherd.api import Installer, TlsCredentials, mask
 from rayherd.model.cordons import Cordons
 from rayherd.model.demand import RayState, RayStatus
@@ -18,6 +17,7 @@ from rayherd.model.passes import JobReport
 from rayherd.model.phases import Phase
 from rayherd.model.state import ClusterState
 from rayherd.planning.lifecycle.drain import has_no_deadline, is_out_of_time
+from rayherd.ray_client.gcs_errors import GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
 from rayherd.registry import PluginError
 

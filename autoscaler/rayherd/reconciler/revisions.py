@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from rayherd.adapters.revision_files import RevisionFiles
 from rayherd.api import Installer
 from rayherd.model.phases import Phase
 from rayherd.model.revisions import Revision
@@ -14,6 +13,7 @@ from rayherd.model.state import ClusterState
 from rayherd.planning.rollout.revisions import describe
 from rayherd.reconciler.plugins import Plugins
 from rayherd.registry import PluginError
+from rayherd.state.revision_files import RevisionFiles
 
 _AT_WORK = (Phase.LAUNCHING, Phase.INSTALLING, Phase.UPDATING)
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rayherd.api import STOCK_PLAYBOOKS, PlaybookCopies, playbook_copies
+from rayherd.ansible import playbook_copies
+from rayherd.api import STOCK_PLAYBOOKS, PlaybookCopies
 from tests.unit.config.inputs import LOCAL, rayherd, write
 
 SETUP = Path("playbooks/roles/setup/tasks/main.yml")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rayherd.adapters.places import Places
+from rayherd.state.paths import StatePaths
 from tests.unit.config.inputs import rayherd, write
 
 LOG = """\
@@ -17,8 +17,8 @@ LOG = """\
 @pytest.fixture(autouse=True)
 def logs(in_an_empty_folder, private_folders):
     write("cluster.yaml", "cluster_name: lab\nthe rest: is broken")
-    write(Places.of("lab").log("gate:22"), LOG)
-    write(Places.of("lab").log("gpu-1.stop"), "=== Stop Ray (0.5 s)\n")
+    write(StatePaths.of("lab").log("gate:22"), LOG)
+    write(StatePaths.of("lab").log("gpu-1.stop"), "=== Stop Ray (0.5 s)\n")
 
 
 def test_the_last_install_or_stop_is_shown():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayherd.adapters import gcs
+from rayherd.ray_client import gcs
 from tests.e2e.plugins.live import controller_network
 from tests.rack.lab import HEAD_START, eventually
 

@@ -13,20 +13,20 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from rayherd.adapters.places import Places
 from rayherd.api import Assignment, Context, Step, make_private_dir
 from rayherd.config.loader import load
+from rayherd.state.paths import StatePaths
 
 
 class Job:
     token = "0123456789abcdef" * 4
     cancelled = False
 
-    def __init__(self, places, instances, verdict):
+    def __init__(self, paths, instances, verdict):
         self._verdict = verdict
-        self.directory = make_private_dir(places.jobs / str(os.getpid()) / "work")
+        self.directory = make_private_dir(paths.jobs / str(os.getpid()) / "work")
         self.head, self.head_address = instances[0].host, instances[0].host.address
-        self.log_path = places.log
+        self.log_path = paths.log
         self._numbers = {instance.id: number for number, instance in enumerate(instances)}
         self._lock = threading.Lock()
 
@@ -46,11 +46,11 @@ class Job:
 
 def main(path, action, hosts, steps=(), verdict=None, **flags):
     loaded = load(path)
-    places = Places.of(loaded.spec.name)
-    installer = loaded.installer_class(Context(loaded.spec, places.plugin("ansible")))
+    paths = StatePaths.of(loaded.spec.name)
+    installer = loaded.installer_class(Context(loaded.spec, paths.plugin("ansible")))
     instances = sorted(loaded.spec.prepared.instances.values(), key=lambda i: not i.is_head)
     chosen = [instances[number] for number in hosts or range(len(instances))]
-    job = Job(places, instances, verdict)
+    job = Job(paths, instances, verdict)
     signal.signal(signal.SIGTERM, lambda *_: setattr(job, "cancelled", True))
 
     def wanted(instance):

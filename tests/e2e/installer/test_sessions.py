@@ -10,7 +10,9 @@ from tests.rack.rack import USER
 
 PRELUDE = """
 import shlex, sys, types
-from rayherd.api import Host, Ssh, Visit
+from rayherd.api import Host
+from rayherd.api import Ssh
+from rayherd.api import Visit
 spec = types.SimpleNamespace(name="s", path=sys.argv[1], timeouts=types.SimpleNamespace(connect=5))
 ssh, host = Ssh(spec), Host("one", sys.argv[2], user=sys.argv[3], key_file=sys.argv[4])
 """

@@ -4,9 +4,9 @@ import io
 import zipfile
 from pathlib import Path
 
-from rayherd.adapters.app_packages import Package
 from rayherd.api import ClusterSpec, PrivateKeys
 from rayherd.model.apps import App
+from rayherd.ray_client.app_packages import Package
 
 
 def packed(root, folder, files):

@@ -2,14 +2,14 @@
 
 from ray.core.generated import autoscaler_pb2 as rays
 
-from rayherd.adapters import gcs_codec
-from rayherd.adapters.gcs_messages import message
 from rayherd.model.demand import Demand, Gang, LabelRule, RayNode, RayStatus, Shape, Strategy
 from rayherd.model.install import Failure, Fault
 from rayherd.model.phases import Phase
 from rayherd.model.report import NodeGroup, Report
 from rayherd.model.sizing import Unmet
 from rayherd.model.state import Backoff, Node
+from rayherd.ray_client import gcs_codec
+from rayherd.ray_client.gcs_messages import message
 from tests.unit.planning.builders import instance
 
 NOT_IN_ZONE = {

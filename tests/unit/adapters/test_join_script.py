@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rayherd.adapters.join import join_data
 from rayherd.api import ClusterSpec, Context, Environment, NodeType
+from rayherd.jobs.join import join_data
 from rayherd.plugins.noop import NoopInstaller
 
 # It fails, so that the script ends as it does when Ray dies.

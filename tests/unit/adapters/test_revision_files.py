@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.revision_files import RevisionFiles
 from rayherd.cli import failures
 from rayherd.model import spec as spec_module
 from rayherd.model.failures import Backoff
 from rayherd.model.install import Failure, Fault
 from rayherd.model.spec import ClusterSpec, NodeType, RunOptions
+from rayherd.state.paths import StatePaths
+from rayherd.state.revision_files import RevisionFiles
 
 COMMAND = 'HF_TOKEN="hf_s3cr3tA" pull --token s3cr3tB https://s3cr3tC@git.example.org/x'
 SPEC = ClusterSpec("c", Path("c.yaml"), {}, {"w": NodeType("w", setup_commands=("true", COMMAND))})
@@ -23,7 +23,7 @@ SPEC = ClusterSpec("c", Path("c.yaml"), {}, {"w": NodeType("w", setup_commands=(
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    return RevisionFiles(Places(tmp_path / "state"))
+    return RevisionFiles(StatePaths(tmp_path / "state"))
 
 
 def save(files, revision_id, spec=SPEC):

@@ -7,9 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from rayherd.adapters import store as store_module
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import Damaged, StateError, Store
 from rayherd.model.cordons import Cordon, CordonKind, Cordons
 from rayherd.model.events import Event
 from rayherd.model.install import Step
@@ -17,6 +14,9 @@ from rayherd.model.node import Allocation, CurrentJob, Installation, Membership,
 from rayherd.model.phases import Phase
 from rayherd.model.state import ClusterState, Scope
 from rayherd.reconciler.housekeeping import KEEP_LOGS_S, prune_logs
+from rayherd.state import store as store_module
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import Damaged, StateError, Store
 from tests.unit.planning.builders import NOW, UP, Scene
 
 
@@ -153,12 +153,12 @@ def test_the_history_keeps_only_its_latest_events(path, monkeypatch):
 
 
 def test_old_logs_are_pruned_unless_their_node_still_runs(tmp_path):
-    places = Places(tmp_path)
-    places.logs.mkdir()
+    paths = StatePaths(tmp_path)
+    paths.logs.mkdir()
     for host, age in {"a": 2 * KEEP_LOGS_S, "gone": 2 * KEEP_LOGS_S, "recent": 60}.items():
-        places.log(host).touch()
-        os.utime(places.log(host), (NOW - age, NOW - age))
+        paths.log(host).touch()
+        os.utime(paths.log(host), (NOW - age, NOW - age))
 
-    prune_logs(places, Scene().plan().state, NOW)
+    prune_logs(paths, Scene().plan().state, NOW)
 
-    assert sorted(log.stem for log in places.logs.iterdir()) == ["a", "recent"]
+    assert sorted(log.stem for log in paths.logs.iterdir()) == ["a", "recent"]

@@ -11,7 +11,8 @@ from rayherd.cli.signals import signal_number, signals_held
 
 COMMAND = """
 import signal, sys, time
-from rayherd.cli import errors, main
+from rayherd.cli import errors
+from rayherd.cli import main
 
 class Finalized:
     def __del__(self):

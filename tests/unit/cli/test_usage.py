@@ -6,10 +6,10 @@ from datetime import date, timedelta
 
 import pytest
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.usage_file import KEPT_DAYS, add_usage
 from rayherd.api import make_private_dir
 from rayherd.model.usage import HostUsage, Usage
+from rayherd.state.paths import StatePaths
+from rayherd.state.usage_file import KEPT_DAYS, add_usage
 from tests.unit.config.inputs import LOCAL, rayherd, write
 
 BUSY = Usage(busy_s=3600, cpu_used_s=5400, cpu_total_s=7200)
@@ -18,8 +18,8 @@ BUSY = Usage(busy_s=3600, cpu_used_s=5400, cpu_total_s=7200)
 @pytest.fixture(autouse=True)
 def history():
     write("cluster.yaml", LOCAL)
-    places, today = Places.of("default"), date.today()
-    make_private_dir(places.root)
+    paths, today = StatePaths.of("default"), date.today()
+    make_private_dir(paths.root)
     for days_ago, host, usage in [
         (KEPT_DAYS, "old", BUSY),
         (2, "a", BUSY),
@@ -27,7 +27,7 @@ def history():
         (0, "a", Usage(idle_s=7200, cpu_total_s=14400)),
         (0, "=b", Usage(free_s=600)),
     ]:
-        add_usage(places.usage, today - timedelta(days_ago), [HostUsage(host, "cpu", usage)])
+        add_usage(paths.usage, today - timedelta(days_ago), [HostUsage(host, "cpu", usage)])
 
 
 def test_the_terminal_shows_totals_and_a_bar_for_each_day():
@@ -51,6 +51,6 @@ def test_csv_and_json_have_the_same_rows_and_a_name_stays_text():
 
 
 def test_a_damaged_history_is_named():
-    Places.of("default").usage.write_text("not a database" * 99)
+    StatePaths.of("default").usage.write_text("not a database" * 99)
 
     assert "usage.db cannot be used" in rayherd("usage", "cluster.yaml", expect=1).stderr

@@ -141,7 +141,11 @@ def test_a_pass_goes_on_without_a_provider_that_is_slow_and_later_uses_its_answe
 
 SHELF = """
 import json, pathlib, time
-from rayherd.api import Host, Instance, Provider, hookimpl, setting
+from rayherd.api import Host
+from rayherd.api import Instance
+from rayherd.api import Provider
+from rayherd.api import hookimpl
+from rayherd.api import setting
 
 class Shelf(Provider):
     type = "shelf"

@@ -14,7 +14,6 @@ from prometheus_client import CollectorRegistry, start_http_server, write_to_tex
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from rayherd.adapters.store import StateError
 from rayherd.cli.failures import open_failures
 from rayherd.cli.monitoring.ray_dashboard import autoscaler_metrics
 from rayherd.cli.monitoring.targets import scrape_targets
@@ -23,6 +22,7 @@ from rayherd.model.events import Severity
 from rayherd.model.phases import Phase
 from rayherd.planning.checks.diagnosis import sick_hosts
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.state.store import StateError
 
 
 class Metrics(Collector):

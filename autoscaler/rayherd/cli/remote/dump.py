@@ -19,7 +19,6 @@ from typing import IO
 
 import msgspec
 
-from rayherd.adapters.store import KEPT_EVENTS
 from rayherd.api import SSH_FAILED, Installer, SecretUnavailable, Ssh, file_name, mask
 from rayherd.cli.exits import Exit
 from rayherd.cli.masked_config import masked_config
@@ -31,6 +30,7 @@ from rayherd.cli.summary import summary
 from rayherd.model.machines import Instance
 from rayherd.model.passes import Policy
 from rayherd.reconciler.cluster import Cluster
+from rayherd.state.store import KEPT_EVENTS
 
 #: Of a longer log, only the end is kept.
 LONGEST_LOG = 10 * 2**20
@@ -112,7 +112,7 @@ def _collect(cluster: Cluster, archive: Archive) -> tuple[list[str], dict[str, s
     archive.add("rayherd/config.yaml", masked_config(result.spec))
     events = cluster.store.events(KEPT_EVENTS)
     archive.add("rayherd/events.log", "".join(f"{event_line(event)}\n" for event in events))
-    for log in sorted(cluster.places.logs.glob("*.log")):
+    for log in sorted(cluster.paths.logs.glob("*.log")):
         archive.add(f"rayherd/logs/{log.name}", log.read_bytes())
 
     nodes, installer = Fleet(result).nodes, cluster.plugins.installer

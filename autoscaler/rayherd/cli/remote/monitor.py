@@ -10,13 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from rayherd.adapters.places import Places
-from rayherd.adapters.store import KEPT_EVENTS, Store
 from rayherd.cli.options import cluster_command, natural
 from rayherd.cli.output import event_line, say
 from rayherd.cli.remote.flags import add_ignored
 from rayherd.config.loader import cluster_name
 from rayherd.model.events import Event
+from rayherd.state.paths import StatePaths
+from rayherd.state.store import KEPT_EVENTS, Store
 
 _POLL_S = 0.25
 
@@ -30,7 +30,7 @@ def configure_monitor(parser: ArgumentParser) -> None:
 
 
 def monitor(options: Namespace) -> int:
-    database = Places.of(options.cluster_name or cluster_name(options.file)).database
+    database = StatePaths.of(options.cluster_name or cluster_name(options.file)).database
     for event in _follow(database, options.lines):
         say(msgspec.json.encode(event).decode() if options.json else event_line(event))
     raise AssertionError("the history has no end")

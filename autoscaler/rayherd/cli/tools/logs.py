@@ -6,13 +6,13 @@ import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
 
-from rayherd.adapters.evidence import evidence_of
-from rayherd.adapters.places import Places
 from rayherd.api import did_you_mean
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command
 from rayherd.cli.output import print_json, say, table
 from rayherd.config.loader import cluster_name
+from rayherd.state.evidence import evidence_of
+from rayherd.state.paths import StatePaths
 
 _KIND = re.compile(r"\.(stop|rollout|ray-died|ray-stopped)$")
 _TASK = re.compile(r"=== (.*) \((\d+\.?\d*) s\)")
@@ -46,12 +46,12 @@ def configure_logs(parser: ArgumentParser) -> None:
 
 def logs(options: Namespace) -> int:
     # The name alone is read, so that logs can be seen while the rest of the input is broken.
-    places = Places.of(options.cluster_name or cluster_name(options.file))
+    paths = StatePaths.of(options.cluster_name or cluster_name(options.file))
     if options.ray:
-        return _show_ray_logs(places, options)
-    path = places.log(options.host + ".stop" * options.stop)
+        return _show_ray_logs(paths, options)
+    path = paths.log(options.host + ".stop" * options.stop)
     if not path.is_file():
-        raise Refused(_why_missing(places, options))
+        raise Refused(_why_missing(paths, options))
     text = path.read_text(encoding="utf-8", errors="replace")
     tasks = _tasks(text)
     if options.json:
@@ -62,9 +62,9 @@ def logs(options: Namespace) -> int:
     return Exit.OK
 
 
-def _show_ray_logs(places: Places, options: Namespace) -> int:
-    if not (evidence := evidence_of(places, options.host)):
-        raise Refused(_why_missing(places, options))
+def _show_ray_logs(paths: StatePaths, options: Namespace) -> int:
+    if not (evidence := evidence_of(paths, options.host)):
+        raise Refused(_why_missing(paths, options))
     texts = [each.path.read_text(encoding="utf-8", errors="replace") for each in evidence]
     if options.json:
         print_json({"host": options.host, "evidence": evidence, "log": "".join(texts)})
@@ -73,10 +73,10 @@ def _show_ray_logs(places: Places, options: Namespace) -> int:
     return Exit.OK
 
 
-def _why_missing(places: Places, options: Namespace) -> str:
+def _why_missing(paths: StatePaths, options: Namespace) -> str:
     subject = "a Ray that has ended" if options.ray else "a stop" if options.stop else "an install"
     message = f"There is no log of {subject} on {options.host}."
-    names = {_KIND.sub("", path.stem) for path in places.logs.glob("*.log")}
+    names = {_KIND.sub("", path.stem) for path in paths.logs.glob("*.log")}
     others = sorted(names - {options.host})
     listed = f" Hosts with logs: {', '.join(others[:20])}." if others else ""
     return message + (did_you_mean(options.host, others) or listed)

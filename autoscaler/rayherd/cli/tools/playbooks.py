@@ -9,8 +9,8 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from rayherd.ansible.playbook_copies import MANIFEST, PHASE_FILES, text_hash
 from rayherd.api import PlaybookCopies, did_you_mean
-from rayherd.api.playbook_copies import MANIFEST, PHASE_FILES, text_hash
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.output import say
 

@@ -15,10 +15,10 @@ from rayherd.cli.exits import Refused
 from rayherd.cli.output import complain
 from rayherd.config.loader import load
 from rayherd.env_file import read_env_file
+from rayherd.files.folders import XDG_DEFAULTS
 from rayherd.model.spec import ClusterSpec
 
 # None of these is a secret, so all may stand in a command line.
-_FOLDERS = ("XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
 _FILES = (
     "RAY_AUTH_TOKEN_PATH",
     "RAY_TLS_CA_CERT",
@@ -78,10 +78,10 @@ def service(options: Namespace, *verb: str) -> Service:
 
 
 def _carried() -> Iterator[tuple[str, str]]:
-    for name in (*_FOLDERS, *_FILES, *_TEXTS, *_PATH_LISTS):
+    for name in (*XDG_DEFAULTS, *_FILES, *_TEXTS, *_PATH_LISTS):
         value = os.environ.get(name, "")
         # The XDG rules say to ignore a relative folder.
-        if not value or (name in _FOLDERS and not value.startswith("/")):
+        if not value or (name in XDG_DEFAULTS and not value.startswith("/")):
             continue
         if name in _FILES or name in _PATH_LISTS:
             parts = value.split(os.pathsep) if name in _PATH_LISTS else [value]

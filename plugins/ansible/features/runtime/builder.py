@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rayherd.api import data_directory, make_private_dir, write_private
+from rayherd.api import cache_directory, data_directory, make_private_dir, write_private
 from rayherd.plugins.ansible.features.base import FeatureError
 from rayherd.plugins.ansible.features.runtime.recipe import ARCHITECTURES, Recipe, short_hash
 
@@ -24,9 +23,7 @@ class Builder:
     """Locks belong to one cluster. Archives are named by their locks, so clusters share them."""
 
     def __init__(self, cluster_name: str) -> None:
-        named = Path(os.environ.get("XDG_CACHE_HOME", ""))
-        home = named if named.is_absolute() else Path.home() / ".cache"
-        self._cache = home / "rayherd" / "runtimes"
+        self._cache = cache_directory() / "runtimes"
         self._locks = data_directory(cluster_name) / "locks"
 
     def package_lock(self, recipe: Recipe, architecture: str) -> Path:

@@ -14,7 +14,8 @@ from tests.rack.lab import RAYHERD
 
 WATCHED = "provider: {type: readonly, address: '127.0.0.1:6379'}\n"
 SOUND = """
-from rayherd.api import Provider, hookimpl
+from rayherd.api import Provider
+from rayherd.api import hookimpl
 
 class Mine(Provider):
     type = "mine"

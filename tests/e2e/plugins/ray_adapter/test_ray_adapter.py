@@ -427,7 +427,8 @@ def test_without_ray_files_load_and_use_says_to_install_it(tmp_path, check_files
     program = f"""
 import pathlib, sys
 sys.modules["ray"] = None
-from rayherd.api import Context, Misconfigured
+from rayherd.api import Context
+from rayherd.api import Misconfigured
 from rayherd.config.loader import load
 for path in map(pathlib.Path, sys.argv[1:]):
     loaded = load(path, check_files={check_files})

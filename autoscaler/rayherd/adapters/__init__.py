@@ -1,1 +1,0 @@
-"""Where rayherd meets the outside: the GCS, the state, jobs and files."""

@@ -1,0 +1,1 @@
+"""Working with Ansible as a program: its settings, inventories and playbooks."""

@@ -1,0 +1,1 @@
+"""Slow work, which detached processes do for a pass."""

@@ -1,0 +1,1 @@
+"""Talking to a running Ray: its GCS, its dashboard and its token."""

@@ -1,0 +1,1 @@
+"""Reaching hosts: OpenSSH, and the scripts that run there."""
