@@ -1,191 +1,203 @@
-"""Run a bash script on a host that need not have Python."""
+"""The module rayherd_shell. Its class is also the base of rayherd's other modules."""
 
 from __future__ import annotations
 
-import re
+import os
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from ansible import constants, context
+from ansible.module_utils.common.sentinel import Sentinel
 from ansible.plugins.action import ActionBase
-from ansible.template import trust_as_template
+from ansible.utils.display import Display
+
+PLAYBOOKS = Path(__file__).parents[1]
+sys.path.append(str(PLAYBOOKS / "lib"))
+import host_scripts  # type: ignore[import-not-found]  # noqa: E402
 
 DOCUMENTATION = """
+module: rayherd_shell
+short_description: Run a bash script on a host that need not have Python
+description: Like ansible.builtin.shell, it always reports a change, and --check skips it.
 options:
-  script: Bash text. It can call the functions in roles/node/files.
-  variables: Bash variables for it. A list becomes an array, and false the empty string.
-  step: Given if the script changes the host. It is then skipped under --check, holds the node's
-    lock, and first stamps the phases that this run has finished. Failures name the step.
-  files: Texts to write into the node's folder first, by name.
-  templates: The same for templates of the role, each written under its name less the .j2.
-  env: Variables to export for the operator's commands that the script runs.
-  secrets: The same, and their values are replaced with *** in the output.
-  new_login: Close the shared SSH connection afterwards, so that the next task logs in anew.
-returns:
-  stdout: What the script printed.
-  findings: The values of its lines "rayherd:NAME VALUE", the last of each name.
+  script:
+    required: true
+    description: Bash text. `write_drop_in NAME TEXT` adds lines to the shell of later commands.
+  variables: {type: dict, default: {}, description: Bash variables. A list becomes an array.}
+  env: {type: dict, default: {}, description: Variables to export.}
+  secrets: {type: dict, default: {}, description: "The same, and their values are masked."}
+  step: {description: What a failure is listed under. By default the role's name.}
+  new_login: {type: bool, default: false, description: Have the next task log in anew.}
 """
 
-# The script is read whole first, so that no command can eat the rest of it.
-READ_AND_RUN = (
-    "exec bash -c 'LC_ALL=C read -r -N 1073741824 rayherd_script; "
-    'eval "$rayherd_script" </dev/null\''
-)
-# A ~/.bashrc that starts another shell would hand the script to that one.
-GUARD = '[ -n "${rayherd_script+set}" ] || exit 1'
-# The tags in site.yml that select a whole phase, and those that select a part of one.
-PHASE_TAGS = {
-    "mounts": {"mounts"},
-    "synced_files": {"synced_files"},
-    "setup": {"setup"},
-    "start": {"start", "ray_start"},
-}
-PART_TAGS = {
-    "mounts": {"before_mounts", "after_mounts"},
-    "setup": {"before_setup", "initialize", "runtime", "container", "after_setup"},
-    "start": {
-        "network",
-        "health_checks",
-        "wait_for_head",
-        "before_start",
-        "tls",
-        "gcs_storage",
-        "ray_sessions",
-        "after_start",
-    },
-}
-# The phases that are over when a step begins.
-FINISHED_BEFORE = {
-    "initialization": ("mounts",),
-    "container": ("mounts",),
-    "before_setup": ("mounts",),
-    "setup": ("mounts", "synced_files"),
-    "health": ("mounts", "synced_files", "setup"),
-    "before_start": ("mounts", "synced_files", "setup"),
-    "start": ("mounts", "synced_files", "setup"),
-}
+Result = dict[str, Any]
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+host_scripts.functions(PLAYBOOKS)  # Read here once, and not in each task's process.
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
-    _VALID_ARGS = frozenset(
-        ("script", "variables", "step", "files", "templates", "env", "secrets", "new_login")
-    )
+    documentation, options = DOCUMENTATION, yaml.load(DOCUMENTATION, _LOADER)["options"]
+    #: The bash function that does the work. It gets the module's arguments as variables.
+    function = ""
+    #: A module that only looks takes no lock, and runs under --check too.
+    only_looks = False
 
-    def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
+    def __init_subclass__(cls) -> None:
+        cls.options = yaml.load(cls.documentation, _LOADER).get("options", {})
+
+    @classmethod
+    def calling(cls, function: str, documentation: str, only_looks: bool = False) -> type:
+        """A module that is no more than one function of lib/."""
+        fields = {"function": function, "documentation": documentation, "only_looks": only_looks}
+        return type("ActionModule", (cls,), fields)
+
+    def run(self, tmp: None = None, task_vars: Any = None) -> Result:
         super().run(tmp, task_vars)
-        self._task_vars, args = task_vars, dict(self._task.args)
-        args["files"] = args.get("files", {}) | dict(map(self._render, args.get("templates", ())))
-        name = self._variable("rayherd_save_as")
-        result: dict[str, Any] = {"changed": "step" in args and not name}
-        if self._task.diff:
-            result["diff"] = [self._diff(name, text) for name, text in args["files"].items()]
-        if self._task.check_mode:
-            return result if "step" in args else {"skipped": True, "msg": "not run under --check"}
-        script = self._script(args)
-        if name:
-            # For playbooks/compat, whose `rayherd_run` runs the script later.
-            path = f"saved/{name}{args.get('variables', {}).get('number', '')}"
-            saving = shlex.join(["write_file", path, self._with_functions(script)])
-            script = f"lock_node\n{saving}"
-        result |= self._execute(script, list(args.get("secrets", {}).values()))
-        if args.get("new_login") and not name:
-            self._connection.reset()
-        return result
-
-    def _render(self, template: str) -> tuple[str, str]:
-        """Unlike the `template` lookup, this does not first copy every variable of the host."""
-        text = Path(self._find_needle("templates", template)).read_text("utf-8-sig")
-        rendered = self._templar.template(trust_as_template(text), escape_backslashes=False)
-        return template.removesuffix(".j2"), str(rendered)
-
-    def _script(self, args: Mapping[str, Any]) -> str:
-        env = {**args.get("env", {}), **args.get("secrets", {})}
-        task_environment: dict[str, Any] = {}
-        self._compute_environment_string(task_environment)
-        variables = {
-            "step": args.get("step", "prepare"),
-            "exports": exports(env),
-            "task_exports": exports(task_environment),
-            "exported_names": [*env, *task_environment],
-            **args.get("variables", {}),
-        }
-        lines = [assignments(variables)]
-        if "step" in args:
-            wanted = {f"wanted_{name}": h for name, h in self._variable("rayherd_wanted").items()}
-            phases = self._whole_phases()
-            finished = [phase for phase in FINISHED_BEFORE.get(args["step"], ()) if phase in phases]
-            lines += ["lock_node", assignments({**wanted, "whole_phases": phases})]
-            lines.append(shlex.join(["record_phases", *finished]))
-        lines += [shlex.join(["write_file", *file]) for file in args["files"].items()]
-        return "\n".join([*lines, args.get("script", "")])
-
-    def _whole_phases(self) -> list[str]:
-        """The phases that this run does, and of which no tag can have left out a task."""
-        if context.CLIARGS.get("start_at_task"):
-            return []
-        chosen, due = (
-            set(self._task_vars["ansible_run_tags"]),
-            self._variable("rayherd_steps") or (),
+        self.task_vars = task_vars
+        self.node = self.variable("rayherd_node")
+        self.args = self.validate_argument_spec(self.options)[1]
+        # Secrets are masked here, and rayherd needs the result, whatever ansible.cfg says.
+        self._task.no_log = self._task.no_log and (
+            not constants.DEFAULT_NO_LOG or self._has("no_log")
         )
-        # Less the tags that ansible.cfg always skips.
-        skipped = set(self._task_vars["ansible_skip_tags"]) - set(constants.TAGS_SKIP)
-        ours = {phase: tags | PART_TAGS.get(phase, set()) for phase, tags in PHASE_TAGS.items()}
-        # A tag of the operator's may be on a task of any phase.
-        if skipped.difference(*ours.values()):
-            return []
-        return [
-            phase
-            for phase, tags in PHASE_TAGS.items()
-            if phase in due and chosen & {"all", *tags} and not skipped & ours[phase]
+        if "RAYHERD_JOB" in os.environ:
+            host = task_vars["inventory_hostname"]
+            Display().display(f"rayherd:running {host} {self._task.name or self._task.action}")
+        return self.act()
+
+    def act(self) -> Result:
+        if self._task.check_mode and not self.only_looks:
+            # Nothing can be foretold of a script. Our own modules run only if their phase is due.
+            return {"changed": True} if self.function else {"skipped": True, "msg": "--check"}
+        if self.function:
+            return self.execute(self.function, self.args)
+        result = self.execute(self.args["script"], self.args["variables"])
+        if self.args["new_login"]:
+            self._connection.reset()
+        return result | {"changed": True}
+
+    def variable(self, name: str) -> Any:
+        return self._templar.template(self.task_vars.get(name))
+
+    def execute(
+        self, script: str, variables: Mapping[str, Any], before: str = "", after: str = ""
+    ) -> Result:
+        """`before` and `after` keep the node's records, so they run as the login user."""
+        parts = [
+            (f"{self._bookkeeping()}\n{before}", False),
+            (script, self.becomes),
+            (after, False),
         ]
-
-    def _with_functions(self, script: str) -> str:
-        node = {**self._variable("rayherd_node"), "run_id": Path(constants.DEFAULT_LOCAL_TMP).name}
-        folder = Path(self._task_vars["playbook_dir"], "roles", "node", "files")
-        functions = [path.read_text("utf-8-sig") for path in sorted(folder.glob("*.sh"))]
-        return "\n".join([*functions, assignments(node), "folder=~/$folder", script])
-
-    def _execute(self, script: str, secrets: list[str]) -> dict[str, Any]:
-        text = f"{GUARD}\necho; echo rayherd:shell yes\n{self._with_functions(script)}"
-        stdin = text.encode(errors="surrogateescape")
-        code, *streams = self._connection.exec_command(READ_AND_RUN, stdin, sudoable=False)
-        stdout, stderr = (hide(secrets, stream.decode(errors="replace")) for stream in streams)
-        findings = dict(re.findall(r"(?m)^rayherd:(\w+) (.*)$", stdout))
-        result = {"rc": code, "stdout": stdout, "stderr": stderr, "findings": findings}
-        if "shell" not in findings:
+        if not self.becomes:
+            parts = [("\n".join(text for text, _ in parts).strip(), False)]
+        result: Result = {"stdout": "", "stderr": ""}
+        for text, become in (part for part in parts if part[0].strip()):
+            result["rc"], *streams = self._send(text, variables, become)
+            for name, stream in zip(("stdout", "stderr"), streams, strict=True):
+                result[name] += self._masked(stream.decode(errors="replace"))
+            if result["rc"]:
+                break
+        found = host_scripts.findings(result["stdout"])
+        result |= {"findings": {name: values[-1] for name, values in found.items()}}
+        result |= {"changed": "changed" in found}
+        if "shell" not in found:
             cause = "the login does not run commands. Does ~/.bashrc start another shell?"
-            return result | {"failed": True, "msg": cause}
-        if code:
-            cause = findings.get("failed", "").split(" ", 3)[-1] or f"the script exited with {code}"
+            return result | {"failed": True, "msg": result["stderr"].strip() or cause}
+        if result["rc"]:
+            cause = (
+                found.last("failed").split(" ", 3)[-1] or f"the script exited with {result['rc']}"
+            )
             return result | {"failed": True, "msg": cause}
         return result
 
-    def _diff(self, name: str, text: str) -> dict[str, str]:
-        script = f'echo rayherd:file yes; cat "$folder"/{shlex.quote(name)} 2>/dev/null'
-        before = self._execute(script, [])["stdout"].partition("rayherd:file yes\n")[2]
-        return {"before_header": name, "after_header": name, "before": before, "after": text}
+    @property
+    def becomes(self) -> bool:
+        """Only if the playbook asks. An inventory's ansible_become must not hand Ray to root."""
+        is_asked = self._has("become") or "ansible_become" in self._task.get_vars()
+        return is_asked and self._connection.become is not None
 
-    def _variable(self, name: str) -> Any:
-        return self._templar.template(self._task_vars.get(name))
+    @property
+    def environment(self) -> dict[str, Any]:
+        """The task's `environment` keyword."""
+        variables: dict[str, Any] = {}
+        self._compute_environment_string(variables)
+        return variables
 
+    def ssh_command(self) -> list[str]:
+        """A command that takes the host's address, and then the words to run there."""
+        connection = self._connection
+        if connection.transport != "ssh":
+            return ["sh", "-c", 'shift; exec sh -c "$*"', "sh"]
+        if connection.get_option("password"):
+            # It cannot answer a prompt, so it rides on the connection that this opens.
+            connection.exec_command("true", sudoable=False)
+        words = connection._build_command(connection.get_option("ssh_executable"), "ssh")
+        return list(map(os.fsdecode, words))
 
-def assignments(variables: Mapping[str, Any]) -> str:
-    def word(value: Any) -> str:
-        if isinstance(value, list):
-            return f"({' '.join(map(word, value))})"
-        return shlex.quote("yes" if value is True else "" if value is False else str(value))
+    def _finished_phases(self) -> list[str]:
+        """Those that are due, whose roles all precede this task's, and that no tag has cut."""
+        roles = [role for role in self._task.get_play().get_roles() if not role.from_include]
+        own = getattr(self._task._role, "_uuid", None)
+        earlier = roles[: next((n for n, role in enumerate(roles) if role._uuid == own), 0)]
+        chosen = set(self.task_vars["ansible_run_tags"])
+        skipped = set(self.task_vars["ansible_skip_tags"]) - set(constants.TAGS_SKIP)
+        skipped -= set(self.task_vars.get("rayherd_unused_tags", ()))
+        listed = {tag for role in roles for tag in role.tags}
+        # A tag of the operator's may be on a task of any phase.
+        if skipped - listed or context.CLIARGS.get("start_at_task"):
+            return []
+        ran = [r for r in earlier if chosen & {"all", *r.tags} and skipped.isdisjoint(r.tags)]
+        unfinished = {tag for role in roles if role not in ran for tag in role.tags}
+        due = set(self.variable("rayherd_steps") or ()) & listed - unfinished
+        return [phase for phase in self.task_vars["rayherd_wanted"] if phase in due]
 
-    return "\n".join(f"{name}={word(value)}" for name, value in variables.items())
+    def _bookkeeping(self) -> str:
+        is_checking = self._task.check_mode or self.task_vars["ansible_check_mode"]
+        if self.only_looks or is_checking or self._task.delegate_to:
+            return ""
+        wanted = {f"wanted_{name}": h for name, h in self.variable("rayherd_wanted").items()}
+        lines = ["lock_node", host_scripts.assignments(wanted)]
+        lines.append(shlex.join(["record_phases", *self._finished_phases()]))
+        if phase := self.args.get("invalidates"):
+            lines.append(shlex.join(["remove_stamps", phase]))
+        return "\n".join(lines)
 
+    def _send(self, text: str, variables: Mapping[str, Any], become: bool) -> Any:
+        env = {**self.args.get("env", {}), **self.args.get("secrets", {})}
+        ours = {
+            "step": self.args.get("step") or "",
+            "check": self._task.check_mode,
+            "become": become,
+            "run_id": Path(constants.DEFAULT_LOCAL_TMP).name,
+            "exports": host_scripts.exports(env),
+            "task_exports": host_scripts.exports(self.environment),
+            "exported_names": [*env, *self.environment],
+        }
+        own = {name: value for name, value in variables.items() if name not in ("env", "secrets")}
+        exported = '"$task_exports"' if self.function else '"$exports"; eval "$task_exports"'
+        script = host_scripts.script(f"eval {exported}\n{text}", self.node | ours | own, PLAYBOOKS)
+        command, connection = host_scripts.READ_AND_RUN, self._connection
+        if become:
+            command = connection.become.build_become_command(command, connection._shell)
+        stdin = script.encode(errors="surrogateescape")
+        return connection.exec_command(f"cd && {command}", stdin, sudoable=become)
 
-def exports(variables: Mapping[str, Any]) -> str:
-    return "\n".join(f"export {name}={shlex.quote(str(v))}" for name, v in variables.items())
+    def _masked(self, text: str) -> str:
+        secrets = self.args.get("secrets", {}).values()
+        lines = {line for secret in secrets for line in str(secret).splitlines() if len(line) >= 4}
+        for line in sorted(lines, key=len, reverse=True):
+            text = text.replace(line, "***")
+        return text
 
-
-def hide(secrets: list[str], text: str) -> str:
-    lines = {line for secret in secrets for line in str(secret).splitlines() if len(line) >= 4}
-    for line in sorted(lines, key=len, reverse=True):
-        text = text.replace(line, "***")
-    return text
+    def _has(self, keyword: str) -> bool:
+        """Whether the task, or a block, role or play around it, is written with the keyword."""
+        around = [self._task._role, self._task._parent]
+        while around[-1]:
+            around.append(around[-1]._parent)
+        # The task and the play have had their defaults filled in by now.
+        is_own = any(keyword in (each._ds or ()) for each in (self._task, self._task.get_play()))
+        return is_own or any(getattr(e, f"_{keyword}", Sentinel) is not Sentinel for e in around)

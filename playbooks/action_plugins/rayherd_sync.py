@@ -1,5 +1,3 @@
-"""Copy files between the controller and a host with rsync, over the task's own connection."""
-
 from __future__ import annotations
 
 import fcntl
@@ -13,21 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from ansible import constants
-from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import action_loader
 
 DOCUMENTATION = """
+module: rayherd_sync
+short_description: Copy files between the controller and a host with rsync
+description: A relative path on the host starts at its home folder. `become` needs `sudo -n`.
 options:
-  push: What to copy to the host. Each entry has `src` and `dest`, and may have `options` for
-    rsync. A `src` that ends in / stands for a folder's contents. Without `src`, what `pull` has
-    fetched for that path is copied. With `private`, the folder is closed to other users first.
-  pull: Paths to fetch from the host, once in a run, however many hosts ask for them.
-  options: Options of rsync for all of them.
-  relayed: By `src`, a folder on the host that may hold its files already. Those are not sent.
-  stamp: The host's stamp that no longer holds once the copy has begun.
-  container: A node's `rayherd_node`. If it names a container, the host's paths are inside it.
-  timeout: Seconds for each copy.
-notes:
-  - A relative path on the host starts at its home folder.
+  push:
+    type: list
+    default: []
+    description:
+      - What to copy to the host. Each entry has `src` and `dest`, and may have `options` for rsync.
+      - A `src` that ends in / stands for a folder's contents. Without `src`, what `pull` has
+        fetched for that path is copied. With `private`, the folder is closed to other users first.
+  pull: {type: list, default: [], description: "Paths to fetch, once however many hosts ask."}
+  options: {type: list, default: [], description: Options of rsync for all of them.}
+  relayed: {type: dict, default: {}, description: "By `src`, where the host may have it already."}
+  in_container_of: {type: dict, description: "A `rayherd_node`, whose container has the paths."}
+  invalidates: {description: The phase that has to run again once this task has begun.}
 """
 
 # Nanoseconds count, or an edit within the second of the last copy would be missed.
@@ -39,7 +41,7 @@ ENTER_PRIVATELY = ENTER_TO_WRITE.replace("exec", "{ [ ! -O . ] || chmod go= .; }
 # In place of a missing folder, this enters one in which the files are missing too.
 ENTER_TO_READ = 'cd && { cd -- "$0" 2>/dev/null || cd /proc/self/task; } && exec rsync "$@"'
 REMOVE_STAMP = '[ ! -e ~/"$0" ] || rm -f ~/"$0"; exec "$@"'
-LOCAL_SHELL = ("sh", "-c", 'shift; exec sh -c "$*"', "sh")
+Shell = action_loader.get("rayherd_shell", class_only=True)
 
 
 class CopyFailed(Exception):
@@ -47,19 +49,17 @@ class CopyFailed(Exception):
         self.result = result
 
 
-class ActionModule(ActionBase):  # type: ignore[misc]
-    _VALID_ARGS = frozenset(("push", "pull", "options", "relayed", "stamp", "container", "timeout"))
+class ActionModule(Shell):  # type: ignore[misc, valid-type]
+    documentation = DOCUMENTATION
 
-    def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        self._node = self._templar.template(task_vars["rayherd_node"])
+    def act(self) -> dict[str, Any]:
         is_remote = self._connection.transport == "ssh"
         address = self._connection.get_option("host") if is_remote else "localhost"
         self._host = f"[{address}]" if ":" in address else address
         try:
-            for path in self._task.args.get("pull", ()):
+            for path in self.args["pull"]:
                 self._pull(path)
-            changes = "".join(self._push(entry) for entry in self._task.args.get("push", ()))
+            changes = "".join(self._push(entry) for entry in self.args["push"])
         except CopyFailed as failure:
             return failure.result
         result: dict[str, Any] = {"changed": bool(changes)}
@@ -87,7 +87,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             source = staged(entry["dest"])
             arguments = [*options, "--perms", str(source), f"{self._host}:./"]
             return self._rsync(enter, folder, arguments) if os.path.lexists(source) else ""
-        if relayed := self._task.args.get("relayed", {}).get(entry["src"]):
+        if relayed := self.args["relayed"].get(entry["src"]):
             options.append(f"--link-dest={relayed}")
         if entry["src"].endswith("/"):
             # Not --perms: the target may be the home folder, whose mode sshd is strict about.
@@ -99,28 +99,32 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def _rsync(self, enter: str, folder: str, arguments: list[str]) -> str:
         """Run one copy, and return the list of what it changed."""
-        args = self._task.args
         remote = ["sh", "-c", enter, folder or "."]
-        if (node := args.get("container")) and node["engine"]:
+        if (node := self.args["in_container_of"]) and node["engine"]:
             remote = [node["engine"], "exec", "-i", node["container"], *remote]
-        if "stamp" in args and not self._task.check_mode:
-            stamp = f"{self._node['folder']}/stamp.{args['stamp']}"
+        if self.becomes:
+            # Ansible's own wrapper would print into rsync's stream.
+            user = self._connection.become.get_option("become_user")
+            remote = ["sudo", "-nH", "-u", user, *remote]
+        if self.args["invalidates"] and not self._task.check_mode:
+            stamp = f"{self.node['folder']}/stamp.{self.args['invalidates']}"
             remote = ["sh", "-c", REMOVE_STAMP, stamp, *remote]
         # rsync splits this itself. It knows no backslash, and reads a doubled quote as a quote.
-        shell = " ".join("'{}'".format(word.replace("'", "''")) for word in self._remote_shell())
-        command = [*RSYNC, *args.get("options", ()), "--out-format=%i %n", f"--rsh={shell}"]
+        shell = " ".join("'{}'".format(word.replace("'", "''")) for word in self.ssh_command())
+        command = [*RSYNC, *self.args["options"], "--out-format=%i %n", f"--rsh={shell}"]
         command += [f"--rsync-path={shlex.join(remote)}", *arguments]
-        environment: dict[str, Any] = {}
-        self._compute_environment_string(environment)
         try:
             done = subprocess.run(
                 command,
-                env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+                env={
+                    **os.environ,
+                    **{name: str(value) for name, value in self.environment.items()},
+                },
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=float(args["timeout"]),
+                timeout=self.node["command_timeout"],
             )
         except subprocess.TimeoutExpired as error:
             cause = f"the copy timed out after {error.timeout:g} s"
@@ -128,18 +132,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         if done.returncode:
             raise CopyFailed(explain(done))
         return "".join(line for line in done.stdout.splitlines(True) if not line.startswith("."))
-
-    def _remote_shell(self) -> list[str]:
-        """A command that takes the host's address, and then the words to run there."""
-        connection = self._connection
-        if connection.transport != "ssh":
-            return list(LOCAL_SHELL)
-        if connection.get_option("password"):
-            # rsync cannot answer a prompt, so it rides on the connection that this opens.
-            connection.exec_command("true", sudoable=False)
-        # The command line that Ansible itself uses, with every option that applies to this host.
-        words = connection._build_command(connection.get_option("ssh_executable"), "ssh")
-        return list(map(os.fsdecode, words))
 
 
 def staged(path: str) -> Path:

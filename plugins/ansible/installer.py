@@ -20,6 +20,7 @@ from rayherd.api import (
     Container,
     Context,
     Draft,
+    Finding,
     HealthCheck,
     Host,
     HostFacts,
@@ -30,25 +31,27 @@ from rayherd.api import (
     NodeType,
     Notice,
     Outcome,
+    Severity,
     Stamp,
     Step,
     TlsCredentials,
+    host_scripts,
     inventory_name,
     make_private_dir,
     mask,
     routable_address,
     setting,
 )
-from rayherd.plugins.ansible import compat, fingerprints
 from rayherd.plugins.ansible.features import FEATURES
-from rayherd.plugins.ansible.inputs import Inputs
-from rayherd.plugins.ansible.mount_hashes import digest, mounts_digest
-from rayherd.plugins.ansible.operator_tasks import check_tasks
 from rayherd.plugins.ansible.probe import Prober, check_call, from_proc_net, variables_from
-from rayherd.plugins.ansible.secrets import check_secrets, read_secrets
+from rayherd.plugins.ansible.revision import fingerprints, old_stamps
+from rayherd.plugins.ansible.revision.inputs import Inputs
+from rayherd.plugins.ansible.revision.mount_hashes import digest, mounts_digest
+from rayherd.plugins.ansible.revision.operator_tasks import check_tasks
+from rayherd.plugins.ansible.run.secrets import check_secrets, read_secrets
 
 if TYPE_CHECKING:
-    from rayherd.plugins.ansible.inventory import DesiredInventory
+    from rayherd.plugins.ansible.run.inventory import DesiredInventory
 
 #: More would not have begun when the job comes, which then logs in by itself.
 _EARLY_LOGINS = 16
@@ -65,13 +68,14 @@ class AnsibleInstaller(Installer):
     cluster_schema = {key: rules for f in FEATURES for key, rules in f.cluster_schema.items()}  # noqa: RUF012
     node_type_schema = {key: rules for f in FEATURES for key, rules in f.node_type_schema.items()}  # noqa: RUF012
 
-    join_keys = ("tls", "gcs_storage")
+    join_keys = tuple(key for f in FEATURES if f.has_join_prelude for key in f.cluster_schema)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._inputs = Inputs(context)
-        self._prober = Prober(self._inputs, partial(compat.renamed_stamps, context))
         self._features = [feature(context) for feature in FEATURES]
+        renamed_stamps = partial(old_stamps.renamed_stamps, context)
+        self._prober = Prober(self.spec, self._features, renamed_stamps)
         self._in_flight: int = self.spec.installer.get("max_hosts_in_flight", 64)
         if context.starting:
             # Remembered, as cron may have to start the head again.
@@ -87,11 +91,13 @@ class AnsibleInstaller(Installer):
     # What hosts should have
 
     def fingerprints(self, node_type: str) -> Stamp:
-        compat.note_old_stamps(self._inputs, self.context, self._mounts_digest)
+        old_stamps.note_old_stamps(self._inputs, self.context, self._mounts_digest)
         wanted = self.spec.node_types[node_type]
         later = {
-            "setup": [feature.setup_inputs(wanted) for feature in self._features],
-            "start": [feature.start_inputs(wanted) for feature in self._features],
+            str(phase): [
+                feature.inputs(wanted) for feature in self._features if feature.phase is phase
+            ]
+            for phase in Step
         }
         own = fingerprints.operator_inputs(self._inputs.of(wanted))
         return fingerprints.wanted(self.spec, wanted, self._mounts_digest, own, later)
@@ -108,7 +114,7 @@ class AnsibleInstaller(Installer):
         return mounts_digest(self.context)
 
     def snapshot(self, directory: Path) -> ClusterSpec:
-        from rayherd.plugins.ansible.snapshot import snapshot
+        from rayherd.plugins.ansible.revision.snapshot import snapshot
 
         return snapshot(self._inputs, directory)
 
@@ -121,15 +127,12 @@ class AnsibleInstaller(Installer):
             f"{path} is not a copy made by `rayherd playbooks eject`, so it replaces nothing."
             for path in copies.unrelated()
         )
-        notes = [*edited, *unrelated]
-        if compat.phase_files(copies) and copies.edits.keys() & {"site.yml", "stop.yml"}:
-            notes.append("While a phase file is edited, site.yml and stop.yml are not used.")
-        return notes
+        return [*edited, *unrelated]
 
     # Changing hosts
 
     def apply(self, assignments: Sequence[Assignment], job: Job) -> None:
-        from rayherd.plugins.ansible.job import InstallJob
+        from rayherd.plugins.ansible.run.job import InstallJob
 
         if assignments:
             InstallJob(
@@ -137,9 +140,9 @@ class AnsibleInstaller(Installer):
             ).run(assignments)
 
     def export(self, instances: Sequence[Instance], directory: Path) -> Sequence[str]:
-        from rayherd.plugins.ansible.export import Export
+        from rayherd.plugins.ansible.run.export import Export
 
-        return Export(self._desired(instances, directory), directory).write({})
+        return Export(self._desired(instances, directory), directory).write()
 
     def selection(self, instances: Sequence[Instance]) -> tuple[set[str], set[Step]]:
         lines: list[str] = []
@@ -157,7 +160,7 @@ class AnsibleInstaller(Installer):
     def run_once(
         self, instances: Sequence[Instance], token: str, say: Callable[[str], None]
     ) -> bool:
-        from rayherd.plugins.ansible.batch import hidden_texts
+        from rayherd.plugins.ansible.run.batch import hidden_texts
 
         hidden = hidden_texts(self._inputs, token, read_secrets(self.spec, with_head=True))
         results = []
@@ -180,7 +183,7 @@ class AnsibleInstaller(Installer):
         flags: list[str],
         on_event: Callable[[Mapping[str, Any]], None],
     ) -> None:
-        from rayherd.plugins.ansible.play import Play
+        from rayherd.plugins.ansible.run.play import Play
 
         options, secrets = self.spec.run_options, read_secrets(self.spec, with_head=True)
         arguments = [f"--limit={options.limit or 'rayherd_job'}", *flags]
@@ -188,14 +191,13 @@ class AnsibleInstaller(Installer):
         arguments += [f"--skip-tags={tag}" for tag in options.skip_tags]
         with tempfile.TemporaryDirectory() as folder:
             inventory = self._desired(instances, make_private_dir(Path(folder, "run")))
-            steps = ("mounts", "synced_files", "setup", "start")
-            Play(inventory, steps, token, secrets).run({}, arguments, on_event)
+            Play(inventory, "site.yml", token, secrets).run(arguments, on_event)
 
     def _desired(self, instances: Sequence[Instance], folder: Path) -> DesiredInventory:
         """For a run in which the playbook itself finds out what is due."""
         from concurrent.futures import ThreadPoolExecutor
 
-        from rayherd.plugins.ansible.inventory import DesiredInventory, Member
+        from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
 
         head = next((instance.host for instance in instances if instance.is_head), None)
 
@@ -223,11 +225,14 @@ class AnsibleInstaller(Installer):
         return DesiredInventory(self._inputs, self._prober, members, head, address or "", folder)
 
     def _variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+        unused: list[str] = []
         variables = {
-            "rayherd_disable_usage_stats": self.context.storage.get("disable_usage_stats", False)
+            "rayherd_disable_usage_stats": self.context.storage.get("disable_usage_stats", False),
+            "rayherd_unused_files": unused,
         }
         for feature in self._features:
-            variables |= feature.variables(instance, facts)
+            variables |= (own := feature.variables(instance, facts))
+            unused += feature.unused_files(instance, own)
         return variables
 
     def kill_ray(self, instance: Instance, hard: bool) -> bool:
@@ -243,7 +248,7 @@ class AnsibleInstaller(Installer):
             yield from (probe.result().outcome for probe in as_completed(probes))
 
     def expect(self, hosts: Sequence[Host]) -> None:
-        from rayherd.plugins.ansible.job import LOGIN_PACE_S
+        from rayherd.plugins.ansible.run.job import LOGIN_PACE_S
 
         # At the pace of the CPU, so that they do not slow the head's, which everything waits for.
         for turn, host in enumerate(hosts[: min(self._in_flight, _EARLY_LOGINS)]):
@@ -263,7 +268,7 @@ class AnsibleInstaller(Installer):
 
     def follow_head(self, head: Instance, facts: HostFacts) -> bool:
         def read(name: str) -> str:
-            found = self._prober.call(head, ["report_file", name])["files"]
+            found = self._prober.call(head, ["report_file", name])["file"]
             return base64.b64decode("".join(found[-1:])).decode(errors="replace")
 
         return any([feature.follow_head(facts, read) for feature in self._features])  # noqa: C419
@@ -312,6 +317,18 @@ class AnsibleInstaller(Installer):
         for feature in self._features:
             yield from feature.build()
 
+    def check_host(self, instance: Instance) -> Sequence[Finding]:
+        findings = []
+        for feature in self._features:
+            script = feature.doctor_script(instance)
+            if script and (failed := self._prober.call(instance, script).last("failed")):
+                cause, _, fix = failed.split(" ", 3)[-1].rpartition(". ")
+                cause = f"{cause[:1].upper()}{cause[1:]}."
+                findings.append(
+                    Finding(instance.name, Severity.ERROR, feature.role, cause, f"{fix}.")
+                )
+        return findings
+
     def container(self, instance: Instance) -> Container | None:
         docker = self.spec.node_types.get(instance.node_type, NodeType("")).docker
         engine = "podman" if docker.get("use_podman") else "docker"
@@ -321,9 +338,8 @@ class AnsibleInstaller(Installer):
         declared = self.spec.environment
         if not (declared.conda or declared.venv):
             return ""
-        functions = self._inputs.copies.in_use("roles/node") / "files" / "environment.sh"
         call = shlex.join(["activate", declared.conda, declared.venv])
-        return f"{functions.read_text('utf-8-sig')}\n{call} || exit"
+        return host_scripts.with_functions(f"{call} || exit")
 
     def node_environment(self, instance: Instance) -> str:
         found = self._prober.call(instance, ["report_drop_ins"])["drop_ins"]
@@ -333,7 +349,7 @@ class AnsibleInstaller(Installer):
         return read_secrets(self.spec)
 
     def mount_location(self, instance: Instance, mount: Mount) -> str:
-        from rayherd.plugins.ansible.inventory import bound_from
+        from rayherd.plugins.ansible.run.inventory import bound_from
 
         if self.container(instance):
             return f"~/{self._prober.node(instance)['folder']}/{bound_from(mount)}"

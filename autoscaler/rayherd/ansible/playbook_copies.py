@@ -18,7 +18,7 @@ STOCK_PLAYBOOKS = Path(__file__).parent.parent / "playbooks"
 #: What `eject` wrote: the hash of each file by its path. It tells an old copy from an edited one.
 MANIFEST = ".ejected.json"
 
-#: The phase files of rayherd 0.1, each with the hash that it had then. See playbooks/compat.
+#: The phase files of rayherd 0.1, each with its hash. One that is edited is refused.
 PHASE_FILES = {
     "abandon.yml": "0053dfcc77f2db8a0dd67d1feaa8fa81",
     "container.yml": "03f578edc17b54b015cd8ccc6c79128f",
@@ -33,11 +33,15 @@ PHASE_FILES = {
 }
 PLAY_KEYS = {"hosts", "import_playbook", "ansible.builtin.import_playbook"}
 _ROLE_FOLDERS = re.compile(
-    r"tasks|handlers|defaults|vars|meta|files|templates|library|\w+_(plugins|utils)"
+    r"tasks|handlers|defaults|vars|meta|files|templates|lib|library|\w+_(plugins|utils)"
 )
 _EDITOR_FILE = re.compile(r"\..*\.sw[a-px]|.*~|#.*#|\.#.*|4913|.*\.(orig|rej|bak|retry)|\.DS_Store")
 # Only a copy of ours uses these. The operator may well have an unrelated site.yml or setup role.
-_SIGNS_OF_A_COPY = re.compile(rb"rayherd_(shell|sync|workers)\b")
+_SIGNS_OF_A_COPY = re.compile(rb"rayherd_(shell|sync|commands|file|processes|workers)\b")
+# In a playbook or a role of rayherd 0.1, and in none of today's.
+_SIGNS_OF_0_1 = re.compile(
+    rb"tasks_from: finish|\nargument_specs:(?s:.*)rayherd_|\nREAD_AND_RUN =|stamp: The host's"
+)
 
 
 def role_files(role: Path) -> list[Path]:
@@ -67,7 +71,7 @@ def text_hash(path: Path) -> str:
 
 
 class PlaybookCopies:
-    """A part is what is replaced as a whole: a playbook, a role, a plugin or a phase file.
+    """A part is what is replaced as a whole: a playbook, a role, a plugin or a file of `lib`.
 
     It is named by its path under `playbooks/`, such as "site.yml" or "roles/setup".
     """
@@ -79,26 +83,23 @@ class PlaybookCopies:
 
     @staticmethod
     def stock_parts() -> list[str]:
-        patterns = ("*.yml", "roles/*", "*_plugins/*.py")
+        patterns = ("*.yml", "roles/*", "*_plugins/*.py", "lib/*.sh", "lib/*.py")
         paths = (path for pattern in patterns for path in sorted(STOCK_PLAYBOOKS.glob(pattern)))
         return [str(path.relative_to(STOCK_PLAYBOOKS)) for path in paths]
 
     @staticmethod
     def stock(part: str) -> Path:
-        return STOCK_PLAYBOOKS / ("compat" if part in PHASE_FILES else "") / part
+        return STOCK_PLAYBOOKS / part
 
     def in_use(self, part: str) -> Path:
         """An unedited copy is not used, so that it follows rayherd's upgrades."""
-        return self.copies[part] if part in self.edits else self.stock(part)
+        is_used = part in self.edits and self.copies[part] not in self.outdated
+        return self.copies[part] if is_used else self.stock(part)
 
     @cached_property
     def copies(self) -> dict[str, Path]:
         """Where the operator has a copy of each part, edited or not."""
-        found = {part: self.folder / part for part in self.stock_parts() if self._is_copy(part)}
-        for name in PHASE_FILES:
-            if path := next(filter(_is_phase_file, self._places(name)), None):
-                found[name] = path
-        return found
+        return {part: self.folder / part for part in self.stock_parts() if self._is_copy(part)}
 
     @cached_property
     def edits(self) -> dict[str, dict[str, str]]:
@@ -106,9 +107,30 @@ class PlaybookCopies:
         edits = {part: self._edits(part, path) for part, path in self.copies.items()}
         return {part: files for part, files in edits.items() if files}
 
-    def empty_phase_files(self) -> list[Path]:
-        paths = (path for name in PHASE_FILES for path in self._places(name))
-        return [path for path in paths if path.is_file() and _contents(path) is None]
+    @cached_property
+    def outdated(self) -> dict[Path, str]:
+        """The operator's edits of rayherd 0.1's files, which cannot run, each with its fix."""
+        fixes = {
+            self.copies[part]: "is an edited copy from rayherd 0.1. Move it aside, run `rayherd "
+            "playbooks eject`, and make your edit again in the new copy."
+            for part in self.edits
+            if self._is_from_0_1(part)
+        }
+        for name, stock_hash in PHASE_FILES.items():
+            for path in filter(_is_phase_file, self.places(name)):
+                if text_hash(path) not in (stock_hash, self.manifest.get(name)):
+                    fixes[path] = (
+                        "is a phase file, which rayherd no longer runs. Move your tasks to "
+                        "`tasks:` in the cluster file, or into a role from `rayherd playbooks "
+                        "eject`, and remove it."
+                    )
+        return fixes
+
+    def _is_from_0_1(self, part: str) -> bool:
+        if part.startswith("roles/") and (ejected := self._ejected(part)):
+            return f"{part}/meta/argument_specs.yml" in ejected
+        files = self.files(part, self.copies[part]).values()
+        return any(_SIGNS_OF_0_1.search(file.read_bytes()) for file in files)
 
     def unrelated(self) -> list[Path]:
         """Files and roles that have the name of a part, and are no copy of it."""
@@ -129,7 +151,8 @@ class PlaybookCopies:
             return {f"{part}/{file.relative_to(path)}": file for file in role_files(path)}
         return {part: path}
 
-    def _places(self, name: str) -> list[Path]:
+    def places(self, name: str) -> list[Path]:
+        """Where a phase file may lie."""
         paths = (self.folder / name, self.folder.parent / name)
         return [path for path in paths if path not in self._task_paths]
 
@@ -155,7 +178,7 @@ class PlaybookCopies:
         changed = {
             name: digest
             for name, digest in own.items()
-            if digest not in (stock.get(name), self.manifest.get(name), PHASE_FILES.get(name))
+            if digest not in (stock.get(name), self.manifest.get(name))
         }
         return changed | dict.fromkeys(sorted(self._ejected(part) - own.keys()), "")
 

@@ -1,5 +1,6 @@
 """The plugin API. A plugin imports from `rayherd.api` and from nowhere else in rayherd."""
 
+from rayherd.ansible.groups import node_groups, type_groups
 from rayherd.ansible.inventories import readable_inventories
 from rayherd.ansible.playbook_copies import STOCK_PLAYBOOKS, PlaybookCopies, role_files
 from rayherd.ansible.private_keys import PrivateKeys, rsync_exclude
@@ -11,6 +12,7 @@ from rayherd.ansible.settings import (
     inventory_name,
     literal,
 )
+from rayherd.ansible.templates import join_file
 from rayherd.api.draft import Draft, KeyPath
 from rayherd.api.errors import Misconfigured, NoCapacity, ProviderError, Throttled, Unavailable
 from rayherd.api.extensions import Command, Finding
@@ -56,6 +58,7 @@ from rayherd.model.spec import (
     RunOptions,
     Secret,
 )
+from rayherd.playbooks.lib import host_scripts, start_commands
 from rayherd.ssh.capture import SSH_FAILED
 from rayherd.ssh.client import Ssh
 
@@ -122,13 +125,16 @@ __all__ = [
     "file_name",
     "file_target",
     "hookimpl",
+    "host_scripts",
     "install_command",
     "inventory_name",
     "is_loopback",
+    "join_file",
     "literal",
     "make_private_dir",
     "mask",
     "names_a_credential",
+    "node_groups",
     "read_text",
     "readable_inventories",
     "role_files",
@@ -136,6 +142,8 @@ __all__ = [
     "rsync_exclude",
     "run_playbook",
     "setting",
+    "start_commands",
+    "type_groups",
     "typed_credentials",
     "write_private",
 ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from rayherd.api.extensions import Finding
 from rayherd.api.plugin import Plugin
 from rayherd.model.checks import HealthCheck
 from rayherd.model.events import Notice
@@ -104,8 +105,8 @@ class Installer(Plugin, ABC):
         return ""
 
     def join_prelude(self, node_type: str) -> str:
-        """Bash text that a join script runs first. `$folder` is the node's private folder, and
-        the node's commands run each file `$folder/env.d/*.sh`. Called in a job.
+        """Bash text that a join script runs first. It may call `write_drop_in NAME TEXT`, whose
+        text the node's commands then run first. Called in a job.
         """
         return ""
 
@@ -189,6 +190,10 @@ class Installer(Plugin, ABC):
         return iter(())
 
     # For `exec`, `attach`, `submit`, `rsync-up`, `rsync-down`, `kill-random-node` and `doctor`
+
+    def check_host(self, instance: Instance) -> Sequence[Finding]:
+        """For `doctor`: what keeps the installer's own settings from working on that host."""
+        return ()
 
     def container(self, instance: Instance) -> Container | None:
         """Where the node's Ray runs; None for the host itself."""

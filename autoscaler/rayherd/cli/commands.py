@@ -25,11 +25,11 @@ TASKS = {
             "init cluster.yaml ops@head ops@gpu-1",
         ),
         Command(
-            "planning",
+            "plan",
             "Check the cluster file, without opening a connection.",
             "validate cluster.yaml",
         ),
-        Command("planning", "Show what `up` would change, and why.", "plan cluster.yaml --diff"),
+        Command("plan", "Show what `up` would change, and why.", "plan cluster.yaml --diff"),
         Command("converging", "Start the cluster, or bring it up to date.", "up cluster.yaml"),
         Command("converging", "Stop the cluster.", "down cluster.yaml"),
         Command(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rayherd.api import Finding
-from rayherd.doctor.features import check_features, network_of
 from rayherd.doctor.logins import check_login
 from rayherd.doctor.model import Clock, Examination, Findings, Space
 from rayherd.doctor.start_flags import finds_its_own_ray, has_flag, start_number
@@ -45,18 +44,17 @@ def check_host(spec: ClusterSpec, node: Examination, head: Examination | None) -
         return [check_login(node.host, node.ssh_error)]
     remarks = (
         *_tools(spec, node),
-        *check_features(spec, node),
         # Until a runtime has been sent, whatever Ray the host has is beside the point.
         *(() if _awaits_runtime(spec, node) else _ray(node)),
         *(() if "runtime" in spec.config else _versions(node, head)),
         *_occupants(spec, node),
-        *(() if network_of(spec, node.node_type) else _interfaces(node)),
+        *(() if node.facts.ray_address else _interfaces(node)),
         *_limits(node),
         *_disks(node),
         *_shared_memory(node),
         *_clock(node, head),
     )
-    return [Finding(node.host.name, *remark) for remark in remarks]
+    return [Finding(node.host.name, *remark) for remark in remarks] + [*node.installers_findings]
 
 
 def check_controller(spec: ClusterSpec, has_rsync: bool) -> list[Finding]:

@@ -18,13 +18,6 @@ listeners() {
     done
 }
 
-ends_processes_at_logout() {
-  local settings=(/etc/systemd/logind.conf /etc/systemd/logind.conf.d/*.conf)
-  ((EUID)) &&
-    grep -hsE '^\s*KillUserProcesses\s*=' "${settings[@]}" | tail -n 1 | grep -qiE '=\s*(yes|true|on|1)' &&
-    ! grep -qsE "^\s*KillExcludeUsers\s*=(.*\s)?$(id -un)(\s|\$)" "${settings[@]}"
-}
-
 # Print the age at which systemd removes files from the folder $1, unless a rule exempts it.
 cleaning_age() {
   local kind path age found='' _
@@ -44,9 +37,6 @@ look_at_host() {
   say host_begin yes
   [[ -x $(type -P rsync) ]] && say rsync yes
   say_space home "$HOME"
-  say architecture "$(uname -m)"
-  say libc "$(getconf GNU_LIBC_VERSION 2>/dev/null || echo none)"
-  for name in tar gzip ip; do [[ -x $(type -P $name) ]] || say missing $name; done
   ends_processes_at_logout && say ends_processes yes
   ip -o -4 address show up scope global 2>/dev/null | while read -r _ name _ address _; do
     say interface "$name ${address%/*}"
@@ -103,13 +93,13 @@ say_raylet_ports() {
 
 # probe_ports ADDRESS PORT ...
 probe_ports() {
-  local said started=0
+  local answer started=0
   while (($#)); do
     {
       # shellcheck disable=SC2016
-      if said=$(LC_ALL=C timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>&1); then
+      if answer=$(LC_ALL=C timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$1" "$2" 2>&1); then
         say port_reply "$1 $2 open"
-      elif [[ $said == *refused* ]]; then
+      elif [[ $answer == *refused* ]]; then
         say port_reply "$1 $2 refused"
       else
         say port_reply "$1 $2 blocked"

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from rayherd.api import Finding
 from rayherd.model.events import Severity
 from rayherd.model.install import HostFacts
 from rayherd.model.machines import Host
@@ -67,11 +68,8 @@ class Examination:
     noisy_login: bool = False
     #: The container engine, if one is needed and is missing or does not answer.
     broken_engine: str = ""
-    architecture: str = ""
-    #: As `getconf GNU_LIBC_VERSION` prints it, or "none".
-    libc: str = ""
-    #: Those of tar, gzip and ip that it lacks.
-    missing_programs: frozenset[str] = frozenset()
+    #: What keeps the installer's own settings from working there.
+    installers_findings: Sequence[Finding] = ()
     #: systemd ends the login user's processes when the login ends.
     ends_processes: bool = False
     #: By interface, the first IPv4 address.

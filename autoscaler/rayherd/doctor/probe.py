@@ -6,32 +6,26 @@ import re
 import shlex
 import subprocess
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rayherd.api import SSH_FAILED, Installer, Ssh
+from rayherd.api import SSH_FAILED, Installer, Ssh, host_scripts
 from rayherd.doctor.model import Clock, Examination, Reply, Runtime, Space
 from rayherd.doctor.start_flags import start_flag
 from rayherd.model.install import HostFacts, routable_address
 from rayherd.model.machines import Host, Instance
 from rayherd.model.spec import NodeType
 
-Said = defaultdict[str, list[str]]
-
-_PATIENCE_S = 40
-# The shell that runs start commands, reading its text from standard input.
-_LOGIN_SHELL = (
-    *("bash", "-c", 'exec bash --login -i -c "$0" 8<&0 </dev/null'),
-    'source ~/.bashrc; IFS= read -r -d "" rayherd_text <&8; (eval "$rayherd_text")',
-)
+_TIMEOUT_S = 40
 
 
 class HostProber:
     def __init__(self, installer: Installer) -> None:
         self._installer, self._spec, self._ssh = installer, installer.spec, Ssh(installer.spec)
-        self._functions = Path(__file__).with_name("host.sh").read_text()
+        self._functions = host_scripts.with_functions(
+            Path(__file__).with_name("host.sh").read_text()
+        )
 
     def examine(self, instance: Instance, facts: HostFacts | None, ssh_error: str) -> Examination:
         host, container = instance.host, self._installer.container(instance)
@@ -44,25 +38,23 @@ class HostProber:
             return known
         words = [container.engine, container.name] if container else []
         done = self._log_in_anew(host, f"{self._functions}\nlook_at_host {shlex.join(words)}")
-        said = _said(done.stdout)
-        if not said["host_end"]:
+        found = host_scripts.findings(done.stdout)
+        if not found["host_end"]:
             return replace(known, ssh_error=done.stderr.strip() or "the login ran no command")
-        has_shell = not container or bool(said["container"])
+        has_shell = not container or bool(found["container"])
         runtime = self._runtime(instance, node_type) if has_shell else None
-        interfaces = [line.split() for line in said["interface"]]
+        interfaces = [line.split() for line in found["interface"]]
         return replace(
             known,
-            has_rsync=bool(said["rsync"]),
+            has_rsync=bool(found["rsync"]),
             noisy_login=not done.stdout.startswith("rayherd:host_begin"),
-            broken_engine=container.engine if container and said["broken_engine"] else "",
-            architecture=_last(said, "architecture"),
-            libc=_last(said, "libc"),
-            missing_programs=frozenset(said["missing"]),
-            ends_processes=bool(said["ends_processes"]),
+            broken_engine=container.engine if container and found["broken_engine"] else "",
+            installers_findings=self._installer.check_host(instance),
+            ends_processes=bool(found["ends_processes"]),
             interfaces={words[0]: words[-1] for words in reversed(interfaces)},
-            default_address=_last(said, "default_address"),
-            listening=frozenset(_numbers(said["listening"])),
-            home=_space(said, "home"),
+            default_address=found.last("default_address"),
+            listening=frozenset(_numbers(found["listening"])),
+            home=_space(found, "home"),
             clock=self._clock(host),
             runtime=runtime,
             mute_shell=has_shell and runtime is None,
@@ -76,7 +68,7 @@ class HostProber:
         done = self._ssh.run(
             host, f"{self._functions}\nprobe_ports {words}", 20 + len(targets) / 25
         )
-        lines = set(_said(done.stdout)["port_reply"])
+        lines = set(host_scripts.findings(done.stdout)["port_reply"])
         return {
             (address, port): reply
             for address, port in targets
@@ -87,7 +79,7 @@ class HostProber:
     def _log_in_anew(self, host: Host, script: str) -> subprocess.CompletedProcess[str]:
         """A shared connection would hide a key that no longer works."""
         command = self._ssh.command(host, "bash -s", ["-o", "ControlPath=none"])
-        limit = self._ssh.connect_timeout + _PATIENCE_S
+        limit = self._ssh.connect_timeout + _TIMEOUT_S
         try:
             return subprocess.run(
                 command,
@@ -106,10 +98,10 @@ class HostProber:
         variables = self._spec.environment.variables
         text = "\n".join(
             (
-                "unalias -a",
+                "unalias -a; echo",
                 f"if (eval {activation}); then eval {activation}; echo rayherd:activated yes; fi",
                 self._installer.node_environment(instance),
-                *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+                host_scripts.exports(variables),
                 f"eval {shlex.quote(self._functions)}",
                 shlex.join(["look_at_runtime", instance.id, start_flag(node_type, "temp-dir")]),
             )
@@ -117,52 +109,44 @@ class HostProber:
         container = self._installer.container(instance)
         shell = [*(container.enter() if container else ()), "timeout", "-s", "KILL", "30"]
         # printf is a builtin, so the variables are in no process's arguments.
-        script = f"printf %s {shlex.quote(text)} | {shlex.join([*shell, *_LOGIN_SHELL])}"
-        said = _said(self._ssh.run(instance.host, script, _PATIENCE_S).stdout)
-        if not said["runtime_end"]:
+        call = host_scripts.with_functions(shlex.join(["in_login_shell", *shell]))
+        script = f"printf %s {shlex.quote(text)} | {{ {call}; }}"
+        found = host_scripts.findings(self._ssh.run(instance.host, script, _TIMEOUT_S).stdout)
+        if not found["runtime_end"]:
             return None
-        cleaned = re.fullmatch(r"([^/\s]+) (/.*)", _last(said, "cleaned"))
+        cleaned = re.fullmatch(r"([^/\s]+) (/.*)", found.last("cleaned"))
         return Runtime(
-            activated=bool(said["activated"]),
-            ray_path=_last(said, "ray_path"),
-            ray_version=_last(said, "ray_version"),
-            python_version=_last(said, "python_version"),
-            any_patch=bool(said["any_patch"]),
-            has_rsync=bool(said["inner_rsync"]),
-            temp=_space(said, "temp"),
-            shm=_space(said, "shm"),
-            available_memory=1024 * max(_numbers(said["memory_kb"]), default=0),
-            open_files=max(_numbers(said["open_files"]), default=None),
+            activated=bool(found["activated"]),
+            ray_path=found.last("ray_path"),
+            ray_version=found.last("ray_version"),
+            python_version=found.last("python_version"),
+            any_patch=bool(found["any_patch"]),
+            has_rsync=bool(found["inner_rsync"]),
+            temp=_space(found, "temp"),
+            shm=_space(found, "shm"),
+            available_memory=1024 * max(_numbers(found["memory_kb"]), default=0),
+            open_files=max(_numbers(found["open_files"]), default=None),
             cleaned=(cleaned[1], cleaned[2]) if cleaned else None,
-            raylet_ports=tuple(sorted(set(_numbers(said["raylet_port"])))),
+            raylet_ports=tuple(sorted(set(_numbers(found["raylet_port"])))),
         )
 
     def _clock(self, host: Host) -> Clock | None:
         before = time.time()
         done = self._ssh.run(host, 'echo "rayherd:time $(date +%s.%N)"')
         after = time.time()
-        found = re.match(r"\d{1,12}(\.\d+)?", _last(_said(done.stdout), "time"), re.ASCII)
-        if not found:
+        match = re.match(
+            r"\d{1,12}(\.\d+)?", host_scripts.findings(done.stdout).last("time"), re.ASCII
+        )
+        if not match:
             return None
-        rounding = 0 if found[1] else 1
-        return Clock(float(found[0]) - (before + after) / 2, (after - before) / 2 + rounding)
-
-
-def _said(output: str) -> Said:
-    said: Said = defaultdict(list)
-    for name, value in re.findall(r"rayherd:(\w+) +(\S[^\r\n]*)", output):
-        said[name].append(value.strip()[:300])
-    return said
-
-
-def _last(said: Said, name: str) -> str:
-    return said[name][-1] if said[name] else ""
+        rounding = 0 if match[1] else 1
+        return Clock(float(match[0]) - (before + after) / 2, (after - before) / 2 + rounding)
 
 
 def _numbers(texts: list[str]) -> list[int]:
     return [int(text) for text in texts if text.isascii() and text.isdigit()]
 
 
-def _space(said: Said, name: str) -> Space | None:
-    found = re.fullmatch(r"([1-9]\d*) (\d+) (.+)", _last(said, name), re.ASCII)
-    return Space(found[3], int(found[1]) * 1024, int(found[2]) * 1024) if found else None
+def _space(found: host_scripts.Findings, name: str) -> Space | None:
+    match = re.fullmatch(r"([1-9]\d*) (\d+) (.+)", found.last(name), re.ASCII)
+    return Space(match[3], int(match[1]) * 1024, int(match[2]) * 1024) if match else None

@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-import json
-import re
 import shlex
-from pathlib import Path
 
-from rayherd.api import Installer, JoinData, NodeType, file_name
-
-_RAY_START = re.compile(r"(?<![\w.-])ray\s+start(?=\s)")
+from rayherd.ansible.templates import join_file, render
+from rayherd.api import Installer, JoinData, file_name, host_scripts, start_commands
 
 
 def join_data(installer: Installer, node_type_name: str, head_address: str, token: str) -> JoinData:
     """`head_address` is empty for the head itself. Raises `SecretUnavailable`."""
     spec = installer.spec
-    node_type = spec.node_types[node_type_name]
+    node_type, declared = spec.node_types[node_type_name], spec.environment
     variables = {
-        "RAY_HEAD_IP": head_address,
-        "RAY_NODE_TYPE_NAME": node_type.name,
-        "RAY_CLOUD_INSTANCE_TYPE_NAME": node_type.name,
-        "RAY_OVERRIDE_RESOURCES": json.dumps({k: int(v) for k, v in node_type.resources.items()}),
-        "RAY_OVERRIDE_LABELS": json.dumps(dict(node_type.labels)),
-        "RAY_AUTH_MODE": spec.auth_mode,
-        "RAY_enable_autoscaler_v2": "1" if node_type.is_head else "",
+        "rayherd_head_ip": head_address,
+        "rayherd_node_type": node_type.name,
+        "rayherd_instance_type": node_type.name,
+        "rayherd_resources": {name: int(amount) for name, amount in node_type.resources.items()},
+        "rayherd_labels": dict(node_type.labels),
+        "rayherd_auth_mode": spec.auth_mode,
+        "rayherd_default_auth_mode": "token" if token else "disabled",
+        "rayherd_token": token,
+        "rayherd_is_head": node_type.is_head,
+        "rayherd_max_workers": spec.max_workers,
+        "rayherd_head_needs_address": False,
+        "rayherd_disable_usage_stats": False,
     }
-    environment = {
-        **spec.environment.variables,
-        **installer.secrets(),
-        **{name: value for name, value in variables.items() if value not in ("", "{}")},
+    lines = shlex.split(render(spec, "ray_start", "ray.env.j2", **variables), comments=True)
+    rays = {name: value for name, _, value in (line.partition("=") for line in lines) if value}
+    environment = {**declared.variables, **installer.secrets(), **rays}
+    steps = [
+        "make_join_folder",
+        shlex.join(["write_file", "token", token]),
+        join_file(spec, "env.d/auth.sh", "ray_start", "auth.sh.j2", **variables),
+        join_file(spec, "start.d/ray_start.sh", "ray_start", "start.sh.j2", **variables),
+        # The script then lasts as long as Ray, and Ray's processes remain its descendants.
+        "write_file start.d/block.sh 'RAYHERD_START_FLAGS+=\" --block\"'",
+        installer.join_prelude(node_type_name),
+        'join_step initialization "${initialization[@]}"',
+        'join_step setup "${setup[@]}"',
+        'join_step start "${start[@]}"',
+        # Ray was started in a way that does not block, and a batch job would end with the script.
+        "sleep infinity",
+    ]
+    # None of these is exported or becomes an argument, since they hold secrets.
+    values = {
+        "cluster": file_name(spec.name),
+        "head": head_address,
+        "conda_env": declared.conda,
+        "venv": declared.venv,
+        "exports": host_scripts.exports(environment),
+        "initialization": node_type.initialization_commands,
+        "setup": node_type.setup_commands,
+        "start": list(map(start_commands.add_start_flags, node_type.start_commands)),
     }
-    exports = (f"export {name}={shlex.quote(value)}" for name, value in environment.items())
-    prelude = "\n".join(exports)
-    script = [
-        "#!/bin/bash",
-        f"token={shlex.quote(token)}",
-        f"cluster={file_name(spec.name)}",
-        f"installers_prelude={shlex.quote(installer.join_prelude(node_type_name))}",
-        f"prelude={shlex.quote(prelude)}",
-        f"commands=({shlex.join(_commands(node_type, installer.activation()))})",
-        Path(__file__).with_suffix(".sh").read_text(),
-    ]
-    return JoinData(head_address, environment, token, "\n".join(script))
-
-
-def _commands(node_type: NodeType, activation: str) -> list[str]:
-    # With --block, the script lasts as long as Ray, and Ray's processes remain its descendants.
-    flags = " --block --no-monitor" if node_type.is_head else " --block"
-    starts = (_RAY_START.sub(rf"\g<0>{flags}", command) for command in node_type.start_commands)
-    # Setup may be what creates the environment, so for setup it may be missing.
-    if_there = f"if (\n{activation}\n) 2>/dev/null; then\n{activation}\nfi" if activation else ""
-    return [
-        *node_type.initialization_commands,
-        *(f"{if_there}\n{command}" for command in node_type.setup_commands),
-        *(f"{activation}\n{command}" for command in starts),
-    ]
+    body = host_scripts.with_functions("\n".join(steps))
+    script = f"#!/bin/bash\n{host_scripts.assignments(values)}\n{body}\n"
+    return JoinData(head_address, environment, token, script)

@@ -16,15 +16,12 @@ from rayherd.files.folders import state_directory
 from rayherd.files.writing import write_private
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
+from rayherd.playbooks.lib.host_scripts import READ_AND_RUN, READ_SCRIPT
 from rayherd.ssh.capture import Result, capture
 
 # Once no login has begun or ended for this long, those left are probably to dead hosts.
 _LOGIN_LULL_S = 2.5
 SCRIPT_S = 20
-# A script is read whole first, so that no command can eat the rest. Only with -N does bash read a
-# pipe in blocks.
-READ_AND_RUN = 'LC_ALL=C read -r -N {} rayherd_script; eval "$rayherd_script" </dev/null'
-WHOLE_INPUT = 2**30
 _PRINT_PASSWORD = "#!/bin/sh\nexec printenv RAYHERD_SECRET_LOGIN\n"
 
 
@@ -95,8 +92,7 @@ class Ssh:
     def run(self, host: Host, script: str, timeout: float = SCRIPT_S) -> Result:
         """Feed `script` to bash on the host. Running out of time looks like a failure of ssh."""
         self.await_connect(host)
-        remote = f"exec bash -c '{READ_AND_RUN.format(WHOLE_INPUT)}'"
-        return self._log_in(host, remote, script, timeout)
+        return self._log_in(host, READ_AND_RUN, script, timeout)
 
     def start(self, host: Host, script: str) -> subprocess.Popen[bytes]:
         """Start `script` with no time limit, and with pipes for talking to it.
@@ -105,7 +101,7 @@ class Ssh:
         connection has ended.
         """
         text = script.encode(errors="surrogateescape")
-        remote = f"exec bash -c 'exec 7<&0; {READ_AND_RUN.format(len(text))}'"
+        remote = f"exec bash -c 'exec 7<&0; {READ_SCRIPT.format(len(text))}'"
         process = subprocess.Popen(
             self.command(host, remote),
             stdin=subprocess.PIPE,

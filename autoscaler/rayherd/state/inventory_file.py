@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from functools import cache
 from typing import Any
 
 import msgspec
 
-from rayherd.api import Ssh, inventory_name, literal, write_private
+from rayherd.api import Ssh, inventory_name, literal, node_groups, write_private
 from rayherd.model.fleet import Member
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
@@ -25,11 +24,7 @@ def build(spec: ClusterSpec, members: list[Member], head_address: str) -> dict[s
         return literal(shlex.join([*(ssh.through(jump) if jump else ()), *options]))
 
     hosts: dict[str, Any] = {}
-    groups: dict[str, dict[str, Any]] = {"ray_head": {}, "ray_workers": {}}
-    type_groups = {m.instance.node_type: "" for m in members}
-    type_groups = {
-        name: "ray_type_" + re.sub(r"\W", "_", name, flags=re.ASCII) for name in type_groups
-    }
+    groups = node_groups(spec, [member.instance for member in members if member.instance.host])
     for member in members:
         instance, host = member.instance, member.instance.host
         if host is None:
@@ -47,8 +42,6 @@ def build(spec: ClusterSpec, members: list[Member], head_address: str) -> dict[s
         }
         hosts[name] = {key: literal(value) for key, value in variables.items() if value}
         hosts[name]["ansible_ssh_common_args"] = arguments(host.ssh_options, host.jump)
-        groups["ray_head" if instance.is_head else "ray_workers"][name] = None
-        groups.setdefault(type_groups[instance.node_type], {})[name] = None
     return {
         "ray": {
             "vars": literal({"rayherd_cluster": spec.name, "rayherd_head_ip": head_address}),

@@ -1,4 +1,4 @@
-"""What the installer asks of a feature. Every answer is empty while its keys are not used."""
+"""All that the installer knows of a feature. Every answer is empty while it is not used."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rayherd.api import (
+    ClusterSpec,
     Context,
     Draft,
     HostFacts,
@@ -13,6 +14,8 @@ from rayherd.api import (
     KeyPath,
     NodeType,
     Notice,
+    Secret,
+    Step,
     TlsCredentials,
 )
 
@@ -25,6 +28,18 @@ class Feature:
     #: Cerberus rules for its keys at the top level, and in each node type.
     cluster_schema: ClassVar[Mapping[str, Any]] = {}
     node_type_schema: ClassVar[Mapping[str, Any]] = {}
+    #: Its role in site.yml, which runs where `variables` gives any.
+    role: ClassVar[str] = ""
+    #: The first phase that runs again when `inputs` changes.
+    phase: ClassVar[Step] = Step.START
+    #: Whether it is used without its key.
+    is_default: ClassVar[bool] = False
+    #: Whether it reaches machines that start Ray themselves.
+    has_join_prelude: ClassVar[bool] = False
+    #: What its role leaves in a node's folder. A start removes these once the feature is not used.
+    files: ClassVar[Sequence[str]] = ()
+    #: Those of them that a stop removes.
+    credentials: ClassVar[Sequence[str]] = ()
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -34,12 +49,23 @@ class Feature:
     def prepare(cls, draft: Draft) -> None:
         """Check what a schema cannot."""
 
-    def setup_inputs(self, node_type: NodeType) -> object:
-        """A JSON value whose change runs setup again and restarts Ray. It must be cheap."""
-        return None
+    @classmethod
+    def is_wanted(cls, draft: Draft) -> bool:
+        values = [value for key in cls.cluster_schema for _, value in sections(draft, key)]
+        return any(value is not False for value in values or [cls.is_default])
 
-    def start_inputs(self, node_type: NodeType) -> object:
-        """A JSON value whose change restarts Ray. It must be cheap."""
+    @classmethod
+    def head_secrets(cls, spec: ClusterSpec) -> Sequence[Secret]:
+        """Secrets for the head's commands alone."""
+        return ()
+
+    @classmethod
+    def volumes(cls, spec: ClusterSpec, node_type: NodeType) -> dict[str, str]:
+        """By name, the paths in a node's container that must outlive it."""
+        return {}
+
+    def inputs(self, node_type: NodeType) -> object:
+        """A JSON value whose change runs `phase` again, and so restarts Ray. It must be cheap."""
         return None
 
     def shared_inputs(self) -> object:
@@ -60,6 +86,17 @@ class Feature:
         `facts` is None for an export of a host that did not answer.
         """
         return {}
+
+    def unused_files(self, instance: Instance, variables: Mapping[str, Any]) -> Sequence[str]:
+        return () if variables else self.files
+
+    def facts_script(self, instance: Instance) -> str:
+        """Bash text for each probe. Its lines "rayherd:detail NAME VALUE" go to `details`."""
+        return ""
+
+    def doctor_script(self, instance: Instance) -> str:
+        """Bash text for `doctor`. It may call `fail "CAUSE. FIX"`."""
+        return ""
 
     def notices(self, head: HostFacts | None) -> Sequence[Notice]:
         return ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,12 +17,13 @@ from rayherd.api import (
     Notice,
     Secret,
     Severity,
+    join_file,
     setting,
 )
 from rayherd.plugins.ansible.features.base import Feature
 
 #: The variable in which the head's `ray start` finds it.
-REDIS_PASSWORD = "RAYHERD_REDIS_PASSWORD"
+_REDIS_PASSWORD = "RAYHERD_REDIS_PASSWORD"
 #: A machine that starts itself is paid for or queued for, so it waits for its head only so long.
 _JOINERS_WAIT_S = 3600
 _FIRST_RAY_FOR_DISK = (2, 57, 0)
@@ -29,6 +31,7 @@ _FIRST_RAY_TEXT = ".".join(map(str, _FIRST_RAY_FOR_DISK))
 
 
 class GcsStorage(Feature):
+    role, is_default, has_join_prelude = "gcs_storage", True, True
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "gcs_storage": setting(
             ["string", "dict"],
@@ -78,7 +81,23 @@ class GcsStorage(Feature):
             elif draft.check_files and password["env"] not in os.environ:
                 draft.warn(key, f"{password['env']} is not set here, so the head cannot start.")
 
-    def start_inputs(self, node_type: NodeType) -> object:
+    @classmethod
+    def head_secrets(cls, spec: ClusterSpec) -> tuple[Secret, ...]:
+        section = spec.config.get("gcs_storage")
+        if not (source := isinstance(section, dict) and section.get("password")):
+            return ()
+        if "env" in source:
+            return (Secret(_REDIS_PASSWORD, source["env"]),)
+        return (
+            Secret(_REDIS_PASSWORD, source.get("key", "redis_password"), Path(source["vault"])),
+        )
+
+    @classmethod
+    def volumes(cls, spec: ClusterSpec, node_type: NodeType) -> dict[str, str]:
+        is_on_disk = spec.gcs_keeps_state and not isinstance(spec.config.get("gcs_storage"), dict)
+        return {"gcs": "/var/lib/rayherd"} if is_on_disk and node_type.is_head else {}
+
+    def inputs(self, node_type: NodeType) -> object:
         """A worker only has to know that the head may be away."""
         if (place := self._place()) is None:
             return None
@@ -90,18 +109,34 @@ class GcsStorage(Feature):
     def join_prelude(self, node_type: NodeType) -> str:
         if self._place() is None or self.spec.old_defaults:
             return ""
-        setting = f"RAY_gcs_rpc_server_reconnect_timeout_s={_JOINERS_WAIT_S}"
-        return f'echo export {setting} >"$folder/env.d/gcs_storage.sh"'
+        wait = {"gcs_storage_patience_s": _JOINERS_WAIT_S}
+        return join_file(self.spec, "env.d/gcs_storage.sh", self.role, "wait.sh.j2", **wait)
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         if (place := self._place()) is None:
-            return {}
-        return {
+            # A head may have a store from before.
+            return {"gcs_storage_place": "memory"} if instance.is_head else {}
+        variables: dict[str, Any] = {
+            "gcs_storage_place": "redis" if place[0] else "disk",
             "gcs_storage_redis": place[0],
             "gcs_storage_username": place[1],
-            "gcs_storage_first_ray": _FIRST_RAY_TEXT,
             "gcs_storage_is_required": "gcs_storage" in self.spec.config,
+            "gcs_storage_oldest_ray": _FIRST_RAY_TEXT,
         }
+        if place[0] and instance.is_head:
+            # A command that sets PYTHONPATH must keep the hook on it.
+            variables["rayherd_start_commands"] = [
+                re.sub(r"\bPYTHONPATH=", r"\g<0>$RAYHERD_GCS_FOLDER/hook:", command)
+                for command in self.spec.node_types[instance.node_type].start_commands
+            ]
+        return variables
+
+    def unused_files(self, instance: Instance, variables: Mapping[str, Any]) -> Sequence[str]:
+        files = [] if self._place() else ["env.d/gcs_storage.sh"]
+        return files if instance.is_head else [*files, "start.d/gcs_storage.sh"]
+
+    def facts_script(self, instance: Instance) -> str:
+        return "report_gcs_storage"
 
     def notices(self, head: HostFacts | None) -> Sequence[Notice]:
         notices = []
@@ -125,15 +160,6 @@ class GcsStorage(Feature):
         if isinstance(section, dict):
             return section["redis"], section.get("username", "")
         return ("", "") if self.spec.gcs_keeps_state else None
-
-
-def head_secrets(spec: ClusterSpec) -> tuple[Secret, ...]:
-    section = spec.config.get("gcs_storage")
-    if not (source := isinstance(section, dict) and section.get("password")):
-        return ()
-    if "env" in source:
-        return (Secret(REDIS_PASSWORD, source["env"]),)
-    return (Secret(REDIS_PASSWORD, source.get("key", "redis_password"), Path(source["vault"])),)
 
 
 def _check_disk(draft: Draft) -> None:

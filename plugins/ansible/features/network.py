@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping
 from ipaddress import ip_interface
 from typing import Any, ClassVar
 
-from rayherd.api import ClusterSpec, Draft, HostFacts, Instance, NodeType, setting
+from rayherd.api import ClusterSpec, Draft, HostFacts, Instance, NodeType, Step, setting
 from rayherd.plugins.ansible.features.base import Feature, sections
 
 _INTERFACE_NAME = re.compile(r"[A-Za-z][\w.-]{0,14}", re.ASCII)
 
 
 class Network(Feature):
+    role, files = "network", ("env.d/network.sh",)
+    phase = Step.SETUP  # Setup commands see RAY_HEAD_IP.
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "network": setting(
             "string",
@@ -32,13 +35,20 @@ class Network(Feature):
             except ValueError as error:
                 draft.error(key, str(error))
 
-    def setup_inputs(self, node_type: NodeType) -> object:
-        # Setup commands see RAY_HEAD_IP.
+    def inputs(self, node_type: NodeType) -> object:
         return network_of(self.spec, node_type.name) or None
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         network = network_of(self.spec, instance.node_type)
         return {"network_selector": network} if network else {}
+
+    def facts_script(self, instance: Instance) -> str:
+        network = network_of(self.spec, instance.node_type)
+        return network and f"network={shlex.quote(network)} report_network"
+
+    def doctor_script(self, instance: Instance) -> str:
+        network = network_of(self.spec, instance.node_type)
+        return network and f"network={shlex.quote(network)} choose_address"
 
 
 def network_of(spec: ClusterSpec, node_type: str) -> str:

@@ -63,7 +63,7 @@ class Ports(Feature):
                     if any(flag in command for command in commands):
                         draft.error(key, f"has {flag}, but `ports` sets that. Remove the flag.")
 
-    def start_inputs(self, node_type: NodeType) -> object:
+    def inputs(self, node_type: NodeType) -> object:
         return self.spec.config.get("ports")
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from rayherd.api import ClusterSpec, setting
 from rayherd.plugins.ansible.features.base import Feature
-from rayherd.plugins.ansible.mount_hashes import is_larger
+from rayherd.plugins.ansible.revision.mount_hashes import is_larger
 
 _DEFAULT_MB = 100
 

@@ -10,6 +10,7 @@ from rayherd.plugins.ansible.features.base import Feature
 
 
 class Sessions(Feature):
+    role = "ray_sessions"
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "keep_ray_sessions": setting(
             "integer",

@@ -15,13 +15,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from rayherd.api import Job, Step
+from rayherd.api import Job, Step, host_scripts
 from rayherd.plugins.ansible.features.relay import relay_threshold
-from rayherd.plugins.ansible.inventory import DesiredInventory, Member
-from rayherd.plugins.ansible.probe import findings
 from rayherd.plugins.ansible.relay.chain import Chain, exact_time
 from rayherd.plugins.ansible.relay.payloads import Payload, payloads
+from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
 
 
 class Relay:
@@ -29,8 +29,7 @@ class Relay:
         self._inventory, self._job, self._ssh = inventory, job, inventory.prober.ssh
         self._spec = inventory.inputs.spec
         self._threshold = relay_threshold(self._spec)
-        script = inventory.inputs.copies.in_use("roles/mounts") / "files" / "relay.sh"
-        self._functions = f"echo\n{script.read_text('utf-8-sig')}"
+        self._functions = f"echo\n{Path(__file__).with_name('relay.sh').read_text()}"
 
     @contextlib.contextmanager
     def staged(self, steps: Mapping[str, frozenset[Step]]) -> Iterator[dict[str, dict[str, str]]]:
@@ -68,7 +67,8 @@ class Relay:
         """By rsync's own test: size and time. A host that does not answer is left out."""
         asked = [payload.unless] if payload.unless else list(payload.files)
         call = shlex.join(["report_files", payload.targets[member.name], *asked])
-        answer = findings(self._ssh.run(member.host, f"{self._functions}\n{call}").stdout)["files"]
+        done = self._ssh.run(member.host, f"{self._functions}\n{call}")
+        answer = host_scripts.findings(done.stdout)["files"]
         listing = os.fsdecode(base64.b64decode(answer[-1][1:])) if answer else ""
         if not answer or (payload.unless and listing):
             return set()

@@ -1,4 +1,4 @@
-"""Sending one tar stream down a chain of hosts. roles/mounts/files/relay.sh is the hosts' side."""
+"""Sending one tar stream down a chain of hosts. relay.sh is the hosts' side."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from typing import IO
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from rayherd.api import Ssh, routable_address
-from rayherd.plugins.ansible.inventory import Member
+from rayherd.api import Ssh, host_scripts, routable_address
 from rayherd.plugins.ansible.relay.payloads import Payload
+from rayherd.plugins.ansible.run.inventory import Member
 
 _READY_WITHIN_S = 20.0
 _BLOCK = 2**20
@@ -113,8 +113,8 @@ class Chain:
             "target": self._payload.targets[member.name],
             "address": routable_address(member.host, member.facts),
         }
-        lines = (f"{name}={shlex.quote(value)}" for name, value in variables.items())
-        session = self._ssh.start(member.host, "\n".join([self._functions, *lines, "relay"]))
+        script = f"{self._functions}\n{host_scripts.assignments(variables)}\nrelay"
+        session = self._ssh.start(member.host, script)
         self._processes.append(session)
         timer = threading.Timer(_READY_WITHIN_S, session.kill)
         timer.start()
@@ -158,9 +158,8 @@ def exact_time(nanoseconds: int) -> str:
 def _next_finding(session: subprocess.Popen[bytes]) -> tuple[str, str]:
     """The next line "rayherd:NAME VALUE"; two empty texts once the session has ended."""
     for line in session.stdout or ():
-        if line.startswith(b"rayherd:"):
-            name, _, value = line.decode(errors="replace").removeprefix("rayherd:").partition(" ")
-            return name, value.removesuffix("\n")
+        for name, values in host_scripts.findings(line.decode(errors="replace")).items():
+            return name, values[0]
     return "", ""
 
 

@@ -76,10 +76,6 @@ def test_the_operators_unrelated_playbook_and_role_replace_nothing_and_are_kept(
 
 
 def test_an_empty_file_never_silently_replaces_a_phase():
-    write("setup.yml", "")
-    assert "setup.yml: warning: is empty" in rayherd("validate", "cluster.yaml").stderr
-    assert edited() == []
-
     eject("setup")
     eject("ray_start")
     Path("playbooks/roles/ray_start/templates/start.sh.j2").write_text("\n")
@@ -87,15 +83,6 @@ def test_an_empty_file_never_silently_replaces_a_phase():
     said = rayherd("validate", "cluster.yaml", expect=2).stderr
     assert "main.yml: is empty" in said
     assert "start.sh.j2: is empty" in said
-
-
-def test_phase_files_are_still_ejected_by_name_and_the_operators_own_stay_in_force():
-    write("mounts.yml", OWN_TASK)
-
-    eject("setup.yml", "mounts.yml", "site.yml.j2")
-
-    assert sorted(p.name for p in Path("playbooks").glob("[a-z]*")) == ["setup.yml", "site.yml.j2"]
-    assert edited() == ["mounts.yml"]
 
 
 def test_an_unknown_name_is_refused():

@@ -1,8 +1,7 @@
 """IPv6, TLS that is set by hand, open clusters and measured hosts, with the hosts' own Ray."""
 
-from rayherd.api import STOCK_PLAYBOOKS
-from rayherd.plugins.ansible.features import hardware
-from rayherd.plugins.ansible.probe import findings
+from rayherd.api import host_scripts
+from rayherd.plugins.ansible.probe import hardware
 from tests.rack.lab import HEAD_START, eventually
 from tests.unit.plugins.ansible.test_tls_certificates import store_of
 
@@ -99,9 +98,9 @@ def test_a_task_that_selects_a_gpu_model_gets_the_spare_host_that_has_it(make_la
 def test_a_host_is_measured_as_ray_measures_it_under_a_cgroup(make_lab):
     lab = make_lab(1)
     lab.rack.sh(0, FAKE_CGROUP, root=True)
-    script = (STOCK_PLAYBOOKS / "roles/node/files/hardware.sh").read_text()
+    script = host_scripts.with_functions("report_size")
 
-    measured = hardware.resources(findings(lab.rack.sh(0, f"{script}\nreport_size")))
+    measured = hardware.resources(host_scripts.findings(lab.rack.sh(0, script)))
 
     cpus, memory = map(int, lab.python(0, RAYS_OWN_COUNT).split())
     assert measured == {"CPU": cpus, "memory": memory} == {"CPU": 3, "memory": 1_400_000_000}

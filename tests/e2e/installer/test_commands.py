@@ -186,7 +186,9 @@ def test_no_monitor_reaches_each_spelling_of_the_head_command(bench):
 
     calls = with_a_ray_that_takes_notes(bench, head_start_ray_commands=spellings)
 
-    assert [call.split().count("--no-monitor") for call in calls] == [1] * len(spellings)
+    assert [call.split().count("--no-monitor") for call in calls if "start" in call] == [1] * len(
+        spellings
+    )
 
 
 def test_stop_ends_all_that_the_start_commands_left_and_nothing_else(bench):
@@ -282,7 +284,13 @@ def test_a_phase_with_nothing_to_do_costs_no_task_and_still_counts_as_done(bench
     bench.apply(0)
     (pid,) = bench.running(0)
 
-    assert re.findall(r"(?m)^=== (.*) \(", bench.log(0)) == ["Start Ray"]
+    assert re.findall(r"(?m)^=== (.*) \(", bench.log(0)) == [
+        "Choose the GCS's store",
+        "Stop the earlier Ray",
+        "Write Ray's environment",
+        "Run the start commands",
+        "Record what was done",
+    ]
     (bench.state / "logs" / "10.77.0.10.log").unlink()
     bench.set_up(0)
     assert not list(bench.state.glob("logs/*"))

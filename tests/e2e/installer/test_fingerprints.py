@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 from dataclasses import asdict
 from unittest import mock
@@ -11,7 +12,7 @@ import yaml
 
 from rayherd.api import STOCK_PLAYBOOKS, ClusterSpec, Context, Mount
 from rayherd.config.loader import BadInput, load
-from rayherd.plugins.ansible import mount_hashes
+from rayherd.plugins.ansible.revision import mount_hashes
 from tests.rack.lab import eventually
 
 TASKS = "- ansible.builtin.ping:\n"
@@ -82,19 +83,60 @@ def test_a_hook_named_like_a_stock_file_does_not_replace_it(cluster):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "outdated"),
+    ("part", "outdated"),
     [
-        ("playbooks/setup.yml", TASKS, everywhere(SETUP)),
-        ("ray_start.yml", TASKS, everywhere({"start"})),
-        ("setup.yml", (STOCK_PLAYBOOKS / "compat/setup.yml").read_text(), {}),
-        ("setup.yml", "- {name: Mine, hosts: all}\n", {}),
-        ("container.yml", "services: {}\n", {}),
+        ("roles/mounts", {"mounts", "setup_mounts"}),
+        ("roles/runtime", SETUP),
+        ("roles/tls", {"start"}),
+        ("roles/ray_start", {"start"}),
+        ("roles/ray_stop", set()),
+        ("roles/hooks", SETUP),
     ],
 )
-def test_only_an_edited_task_list_counts_as_a_stock_files_replacement(
-    cluster, name, text, outdated
-):
-    assert cluster.outdated_by(name, text) == outdated
+def test_an_edited_role_outdates_the_phase_that_the_playbooks_give_it(cluster, part, outdated):
+    tasks = shutil.copytree(STOCK_PLAYBOOKS / part, cluster.folder / "playbooks" / part) / "tasks"
+    text = (tasks / "main.yml").read_text() + TASKS
+
+    changed = cluster.outdated_by(f"playbooks/{part}/tasks/main.yml", text)
+
+    assert changed == (everywhere(outdated) if outdated else {})
+
+
+def test_the_time_that_workers_wait_for_the_head_runs_no_setup_again(cluster):
+    changed = cluster.outdated_by("group_vars/all.yml", "gcs_storage_patience_s: 60")
+
+    assert changed == everywhere({"start"})
+
+
+@pytest.mark.parametrize("text", ["- {name: Mine, hosts: all}\n", "services: {}\n", ""])
+def test_a_file_that_merely_has_a_phase_files_name_is_left_alone(cluster, text):
+    assert cluster.outdated_by("setup.yml", text) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("setup.yml", TASKS, "is a phase file.* Move your tasks to `tasks:`"),
+        ("playbooks/ray_start.yml", TASKS, "is a phase file"),
+        (
+            "hook.yml",
+            TASKS + "  run_once: true\n",
+            "hook.yml:2: run_once .*`when: rayherd_is_head`",
+        ),
+        ("hook.yml", "- block: [{raw: x, any_errors_fatal: yes}]", "any_errors_fatal cannot work"),
+        ("roles/deep/handlers/main.yml", "- {raw: x, run_once: yes}", "main.yml:1: run_once"),
+        ("hook.yml", "- raw: '{{ rayherd_run }} setup'", "rayherd_run has gone"),
+        ("hook.yml", "- rayherd_shell: {files: {a: b}}", "Use rayherd_file"),
+        ("playbooks/site.yml", "- {hosts: rayherd_workers, roles: [finish]}", "lacks the role tls"),
+    ],
+)
+def test_what_would_be_ignored_is_refused_with_the_fix(cluster, name, text, cause):
+    cluster.write("hook.yml", "- {include_role: {name: deep}, run_once: false}\n")
+    cluster.write("roles/deep/tasks/main.yml", TASKS)
+    cluster.config["tasks"] = {"after_setup": ["hook.yml"]}
+
+    with pytest.raises(BadInput, match=cause):
+        cluster.outdated_by(name, text)
 
 
 def test_files_that_a_mount_leaves_out_are_not_in_its_hash(cluster):

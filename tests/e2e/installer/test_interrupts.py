@@ -5,11 +5,10 @@ import json
 import signal
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from rayherd.api import run_playbook
+from rayherd.api import ClusterSpec, run_playbook
 from tests.e2e.installer.bench import outcome
 from tests.rack.lab import eventually
 
@@ -95,7 +94,7 @@ def test_more_hosts_than_may_be_in_flight_take_turns(bench):
 
 
 def test_hosts_may_come_from_a_function_and_can_be_read_again(tmp_path):
-    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=())
+    spec = ClusterSpec("c", tmp_path / "cluster.yaml", {}, {}, inventories=())
     playbook = tmp_path / "site.yml"
     playbook.touch()
 
@@ -118,7 +117,7 @@ def test_hosts_may_come_from_a_function_and_can_be_read_again(tmp_path):
 def test_our_inventory_is_read_whichever_plugins_the_operator_enables(tmp_path, enabled):
     (tmp_path / "ansible.cfg").write_text(f"[inventory]\nenable_plugins = {enabled}\n")
     (tmp_path / "hosts").write_text("[lab]\none word=theirs\n")
-    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=[tmp_path / "hosts"])
+    spec = ClusterSpec("c", tmp_path / "cluster.yaml", {}, {}, inventories=[tmp_path / "hosts"])
     playbook, events = tmp_path / "site.yml", []
     playbook.write_text("- {hosts: all, gather_facts: false, tasks: [raw: 'echo {{ word }}']}")
 
@@ -132,7 +131,7 @@ def test_our_inventory_is_read_whichever_plugins_the_operator_enables(tmp_path, 
 def test_runs_share_nothing_and_leave_no_environment_or_signal_handler(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVATE", "do-not-save")
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
-    spec = SimpleNamespace(path=tmp_path / "cluster.yaml", inventories=())
+    spec = ClusterSpec("c", tmp_path / "cluster.yaml", {}, {}, inventories=())
     playbook = tmp_path / "site.yml"
     playbook.write_text(
         "- hosts: rayherd_job\n  gather_facts: false\n  tasks:\n"

@@ -189,35 +189,27 @@ def test_a_failed_before_stop_task_does_not_keep_ray_running(bench):
     assert "no archive" in bench.log(1, ".stop")
 
 
-def test_a_file_beside_the_cluster_file_replaces_the_stock_one_and_gets_the_manuals_variables(
-    bench,
-):
-    bench.write(
-        "playbooks/ray_start.yml",
-        """
-        - ansible.builtin.raw: "{{ rayherd_run }} start"
-        - ansible.builtin.raw: "echo {{ query('varnames', '^rayherd_') | to_json | quote }} >names"
-        """,
-    )
+def test_a_task_gets_the_manuals_variables(bench):
+    names = "query('varnames', '^rayherd_') | to_json | quote"
+    bench.write("hook.yml", f'- ansible.builtin.raw: "echo {{{{ {names} }}}} >names"\n')
+    bench.edit(tasks={"after_start": ["hook.yml"]})
 
-    assert bench.apply(1)[1].facts.stamp.start
+    bench.apply(1)
 
-    documented = re.findall(r"^\| `(rayherd_\w+)`", MANUAL.read_text(), re.MULTILINE)
+    variables = MANUAL.read_text().partition("## Variables")[2]
+    documented = re.findall(r"^\| `(rayherd_\w+)`", variables, re.MULTILINE)
     assert set(documented) <= set(json.loads(bench.read(1, "names")))
-    assert len(documented) >= 19
-    assert bench.running(1)
+    assert len(documented) >= 12
 
 
-def test_a_replacement_that_ansible_cannot_read_is_reported(bench):
-    bench.write("ray_start.yml", "- name: [unclosed\n")
-    assert "ray_start.yml:2: is not YAML" in bench.run("validate", expect=2).text
-    bench.write("ray_start.yml", "- no_such_module:\n")
+def test_a_task_file_that_ansible_cannot_read_is_reported(bench):
+    bench.edit(tasks={"before_start": ["hook.yml"]})
+    bench.write("hook.yml", "- name: [unclosed\n")
+    assert "hook.yml:2: is not YAML" in bench.run("validate", expect=2).text
+    bench.write("hook.yml", "- no_such_module:\n")
 
-    failure = bench.failure(1)
-
-    assert failure.summary.startswith("the playbook ended early: ")
-    assert "ray_start.yml" in bench.log(1)
-    assert list(bench.rack.host_home(1).glob(f".rayherd/{bench.name}/*/saved")) == []
+    assert "no_such_module" in bench.failure(1).summary
+    assert not bench.running(1)
 
 
 def test_the_environment_applies_to_setup_start_and_stop(bench):

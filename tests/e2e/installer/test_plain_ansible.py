@@ -5,9 +5,7 @@ import stat
 from pathlib import Path
 
 import pytest
-import yaml
 
-from rayherd.api import STOCK_PLAYBOOKS
 from tests.e2e.installer.bench import DAEMON
 from tests.e2e.installer.plain import ansible_playbook, export
 from tests.e2e.installer.test_operator_tasks import encrypt, files_with
@@ -108,24 +106,6 @@ def test_workers_do_not_start_after_a_head_that_failed(bench):
 
     assert "start command 1 of 1 exited with 7" in done.stdout
     assert bench.leftovers() == {}
-
-
-def test_the_exported_inventory_meets_each_roles_argument_specs(bench):
-    export(bench)
-    tasks = [
-        {
-            "ansible.builtin.validate_argument_spec": {"argument_spec": entry["options"]},
-            "vars": {"hooks_point": "after_setup"},
-        }
-        for specs in STOCK_PLAYBOOKS.glob("roles/*/meta/argument_specs.yml")
-        for entry in yaml.safe_load(specs.read_text())["argument_specs"].values()
-        if specs.parts[-3]
-        in ("node", "hooks", "mounts", "setup", "ray_start", "ray_stop", "container")
-    ]
-    play = {"hosts": "rayherd_head", "gather_facts": False, "tasks": tasks}
-    bench.write("playbooks/check.yml", yaml.safe_dump([play]))
-
-    assert f"ok={len(tasks)} " in ansible_playbook(bench, playbook="check.yml").stdout
 
 
 def test_a_second_export_replaces_the_first_and_nothing_of_the_operators(bench):

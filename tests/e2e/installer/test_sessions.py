@@ -9,11 +9,9 @@ from tests.rack.lab import eventually
 from tests.rack.rack import USER
 
 PRELUDE = """
-import shlex, sys, types
-from rayherd.api import Host
-from rayherd.api import Ssh
-from rayherd.api import Visit
-spec = types.SimpleNamespace(name="s", path=sys.argv[1], timeouts=types.SimpleNamespace(connect=5))
+import dataclasses, shlex, sys
+from rayherd.api import ClusterSpec, Host, Ssh
+spec = ClusterSpec("s", sys.argv[1], {}, {})
 ssh, host = Ssh(spec), Host("one", sys.argv[2], user=sys.argv[3], key_file=sys.argv[4])
 """
 
@@ -39,28 +37,23 @@ def test_every_byte_of_a_long_script_arrives(bench, python, locale):
     said = python("""
 text = (bytes(range(1, 256)) + "é€ \\n".encode()).decode(errors="surrogateescape") * 500
 script = f"printf %s {shlex.quote(text)} | od -An -v -tx1 | tr -d ' \\n'; echo; echo $LC_ALL"
-visit = Visit(ssh)
-for done in ssh.run(host, script), visit.begin(host, script), visit.finish(script):
+for done in [ssh.run(host, script)]:
     print(done.returncode, *done.stdout.split()[:2])
 """)
 
     bench.rack.sh(1, "sed -i 1d .bashrc")
-    assert said == ["0", sent.hex(), locale] * 3
+    assert said == ["0", sent.hex(), locale]
 
 
-def test_a_visit_whose_first_script_fails_ends_with_its_code(python):
-    assert python("print(Visit(ssh).begin(host, '(exit 7)').returncode)") == ["7"]
-
-
-def test_a_visit_shares_a_slow_login_for_as_long_as_other_logins_get_on(bench, python):
+def test_a_script_shares_a_slow_login_for_as_long_as_other_logins_get_on(bench, python):
     def logins():
         return (bench.rack.host_etc(1) / "sshd.log").read_text().count("Accepted publickey")
 
     before = logins()
 
     python(f"""
-import dataclasses, threading, time
-spec.timeouts.connect = 30
+import threading, time
+spec = dataclasses.replace(spec, timeouts=dataclasses.replace(spec.timeouts, connect=30))
 ssh = Ssh(spec)
 slow = dataclasses.replace(host, ssh_options=("-o", "KnownHostsCommand=/bin/sleep 2"))
 threading.Thread(target=ssh.connect, args=[slow]).start()
@@ -69,7 +62,7 @@ for turn in range(1, 5):
                  ssh_options=("-o", f"ConnectionAttempts={{turn}}"))
     threading.Timer(turn, ssh.connect, [other]).start()
 time.sleep(0.5)
-assert Visit(ssh).begin(slow, "true").returncode == 0
+assert ssh.run(slow, "true").returncode == 0
 """)
 
     assert logins() == before + 1
@@ -101,11 +94,12 @@ def test_disconnect_lets_a_running_session_end_and_then_closes_the_connection(be
 
     said = python("""
 ssh.disconnect(host)
-visit = Visit(ssh)
-visit.begin(host, "true")
+ssh.connect(host)
+session = ssh.start(host, "echo begun; read -u 7; echo still")
+session.stdout.readline()
 print(ssh.control(host, "check"))
 ssh.disconnect(host)
-print(ssh.socket(host).exists(), visit.finish("echo still").stdout)
+print(ssh.socket(host).exists(), session.communicate()[0].decode())
 """)
 
     assert said == ["True", "False", "still"]

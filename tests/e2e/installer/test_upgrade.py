@@ -4,22 +4,17 @@ import subprocess
 
 import pytest
 
-from tests.e2e.installer.bench import Bench
+from tests.e2e.installer.plain import eject
 from tests.rack.lab import RAYHERD, eventually
 from tests.rack.rack import TOOLS
 
 RELEASES = [TOOLS / f"released-{commit}/bin/rayherd" for commit in ("8ba97c4", "d6481f4")]
-RELEASED = RELEASES[0]
 
 
 @pytest.fixture(autouse=True)
 def released():
     if not all(release.exists() for release in RELEASES):
         pytest.skip("a release is missing; tests/run installs them from the git history")
-
-
-def eject_with_the_release(lab, *names):
-    subprocess.run([RELEASED, "playbooks", "eject", lab.file, *names], check=True)
 
 
 def settings_of(lab, host):
@@ -62,7 +57,8 @@ def append(path, text):
     path.write_text(path.read_text() + text)
 
 
-def test_an_upgrade_restarts_nothing_and_later_edits_still_count(make_lab):
+@pytest.mark.parametrize("release", RELEASES, ids=["8ba97c4", "d6481f4"])
+def test_an_upgrade_restarts_nothing_and_later_edits_still_count(make_lab, release):
     lab = make_lab(2)
     lab.write(
         "hosts.ini", "[ray_head]\nnode0\n[ray_workers]\nnode1 ray_resources='{\"disk\": 1}'\n"
@@ -79,11 +75,10 @@ def test_an_upgrade_restarts_nothing_and_later_edits_still_count(make_lab):
         setup_commands=["echo setup >>set-up"],
         tasks={"before_setup": ["roles/paint"]},
     )
-    eject_with_the_release(lab)
-    append(lab.folder / "playbooks/ray_start.yml", "- raw: echo start >>started\n")
-    lab.command = RELEASED
+    lab.command = release
+    eject(lab)
     lab.up()
-    lab.rack.sh(1, "rm painted set-up started")
+    lab.rack.sh(1, "rm painted set-up")
     raylets, runs = lab.raylets(), lab.playbook_runs()
 
     lab.command = RAYHERD
@@ -92,52 +87,61 @@ def test_an_upgrade_restarts_nothing_and_later_edits_still_count(make_lab):
     lab.write("roles/paint/README.md", "Paints things.\n")
     lab.up()
     assert "changed=0" in lab.up("--check").text
+    eject(lab)
+    assert lab.json("plan")["changes"] == []
     assert (lab.raylets(), lab.playbook_runs()) == (raylets, runs)
 
     lab.write("group_vars/all.yml", "colour: blue\n")
     lab.up()
-    ran = [lab.read(1, name) for name in ("painted", "set-up", "started")]
-    assert ran == ["blue\n", "setup\n", "start\n"]
+    ran = [lab.read(1, name) for name in ("painted", "set-up")]
+    assert ran == ["blue\n", "setup\n"]
     assert list(lab.ray_nodes()) == [0, 1]
     lab.down()
     assert lab.leftovers() == {}
 
 
-def test_edited_copies_of_all_the_released_files_still_work(bench):
-    mine = bench.name
-    bench.rack.sh(0, f"echo synced >{mine}.synced")
-    bench.write("code/a", "mounted\n")
-    bench.write("hook.yml", f"- raw: echo hook >>{mine}.notes\n")
-    bench.edit(
-        file_mounts={f"~/{mine}": "code"},
-        cluster_synced_files=[f"~/{mine}.synced"],
-        initialization_commands=[f"echo one >>{mine}.notes", f"echo two >>{mine}.notes"],
-        setup_commands=[f"cat {mine}/a {mine}.synced >>{mine}.notes"],
-        stop_ray_commands=[f"echo stop >>{mine}.notes"],
-        tasks={"after_setup": ["hook.yml"]},
-        tls=False,
-        gcs_storage="memory",
-    )
-    eject_with_the_release(bench)
-    for path in (bench.folder / "playbooks").iterdir():
-        append(path, "# Edited.\n")
+@pytest.mark.parametrize(
+    ("release", "name", "fix"),
+    [
+        (0, "ray_start.yml", "is a phase file"),
+        (0, "site.yml.j2", "is a phase file"),
+        *(
+            (1, name, "is an edited copy from rayherd 0.1. Move it aside")
+            for name in (
+                "site.yml",
+                "stop.yml",
+                "roles/setup/tasks/main.yml",
+                "roles/node/files/start.sh",
+                "action_plugins/rayherd_shell.py",
+                "action_plugins/rayherd_sync.py",
+            )
+        ),
+    ],
+)
+def test_an_edited_copy_of_a_releases_file_is_refused_with_the_fix(bench, release, name, fix):
+    bench.command = RELEASES[release]
+    eject(bench)
+    bench.command = RAYHERD
+    bench.run("validate")
+    append(bench.folder / "playbooks" / name, "# Edited.\n")
 
-    stamp = bench.apply(1)[1].facts.stamp
-    assert len(bench.running(1)) == 1
-    bench.stop(1)
-
-    assert all((stamp.mounts, stamp.synced_files, stamp.setup, stamp.start))
-    notes = bench.read(1, f"{mine}.notes").split()
-    assert notes == ["one", "two", "mounted", "synced", "hook", "stop"]
-    assert not bench.running(1)
-    assert list(bench.rack.host_home(1).glob(f".rayherd/{mine}/*/saved")) == []
+    assert fix in bench.up(expect=2).text
+    assert not (bench.rack.host_home(0) / ".rayherd" / bench.name).exists()
 
 
-def test_a_failure_through_rayherd_run_names_its_command(rack):
-    bench = Bench(rack, setup_commands=["true", "echo why; exit 4"])
-    bench.write("setup.yml", '- raw: "{{ rayherd_run }} setup"\n')
+def test_a_stored_revision_of_the_release_repairs_a_worker_while_the_files_are_broken(make_lab):
+    lab = make_lab(2)
+    lab.edit(tls=True, gcs_storage="disk")
+    lab.command = RELEASES[1]
+    lab.up()
+    lab.command, before = RAYHERD, lab.raylets()
+    assert lab.json("plan")["changes"] == []
+    append(lab.file, "broken: [")
+    lab.rack.sh(1, f"kill -TERM {before[1]}")
 
-    failure = bench.failure(1)
+    def is_repaired():
+        lab.run("reconcile", "--wait", expect=2)
+        return lab.raylets().get(1, before[1]) != before[1]
 
-    assert (failure.step, failure.command, failure.exit_code) == ("setup", 2, 4)
-    assert bench.log(1).endswith("  why\n")
+    eventually(is_repaired, timeout=120)
+    assert (list(lab.ray_nodes()), lab.raylets()[0]) == ([0, 1], before[0])

@@ -49,7 +49,7 @@ def test_it_starts_ray_with_the_nodes_identity_and_stops_no_other(tmp_path, stop
     assert (tmp_path / "calls").read_text() == started
     assert (done.returncode, done.stderr.splitlines()[-1]) == (
         1,
-        "rayherd: command 2 of 2 exited with 7",
+        "rayherd: start command 2 of 2 exited with 7",
     )
 
 
@@ -60,3 +60,12 @@ def test_the_token_is_in_a_file_that_goes_with_the_script_and_in_no_variable(tmp
     assert "s3cret" not in (tmp_path / "environment").read_text()
     assert list((tmp_path / "tmp").iterdir()) == []
     assert (tmp_path / "calls").read_text().startswith("start --block --no-monitor --head")
+
+
+def test_ray_start_is_found_just_as_on_an_ssh_host(tmp_path):
+    commands = ("echo 'ray start --head' >said", "RAY=ray; $RAY start --address=x")
+
+    run(tmp_path, start_commands=commands)
+
+    assert (tmp_path / "said").read_text() == "ray start --head\n"
+    assert (tmp_path / "calls").read_text().startswith("start --block --address=x")

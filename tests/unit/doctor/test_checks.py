@@ -69,16 +69,12 @@ def test_a_host_is_faulted_only_for_what_was_seen_and_will_matter(worker, expect
 @pytest.mark.parametrize(
     ("worker", "expected"),
     [
-        (node(architecture="x86_64", libc="glibc 2.35", ray_path=""), ""),
+        (node(ray_path=""), ""),
         (node(ray_version="2.44.0"), ""),
         (node(ray_path="", facts=HostFacts(Stamp(setup="s"))), "error:ray_path"),
-        (node(architecture="aarch64"), "error:runtime"),
-        (node(libc="glibc 2.4"), "error:runtime"),
-        (node(libc="none"), "error:runtime"),
-        (node(missing_programs=frozenset({"gzip", "ip"})), "error:runtime"),
     ],
 )
-def test_with_a_runtime_a_host_needs_no_ray_but_must_fit(worker, expected):
+def test_with_a_runtime_a_host_needs_no_ray(worker, expected):
     spec = replace(SPEC, config={"runtime": {"architectures": ["x86_64"], "glibc": "2.28"}})
 
     assert verdict(worker, spec=spec) == expected

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from argparse import ArgumentParser, Namespace
 
-from rayherd.api import Ssh
+from rayherd.api import Ssh, host_scripts
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.options import cluster_command
 from rayherd.cli.output import complain, say
@@ -17,7 +17,8 @@ from rayherd.cli.remote.start_and_stop import find_nodes
 
 _DEFAULT_PORT = 8265
 # It ends with its standard input, so the forward cannot outlive this process.
-_HOLD = "(: </dev/tcp/localhost/$0) 2>/dev/null || echo rayherd:closed; echo rayherd:ready; read"
+_HOLD = """echo; (: </dev/tcp/localhost/$0) 2>/dev/null || echo rayherd:closed yes
+echo rayherd:ready yes; read"""
 
 
 def configure_dashboard(parser: ArgumentParser) -> None:
@@ -46,12 +47,13 @@ def dashboard(options: Namespace) -> int:
         ready = False
         try:
             for line in ssh.stdout:
-                if b"rayherd:closed" in line:
+                found = host_scripts.findings(line.decode(errors="replace"))
+                if found["closed"]:
                     complain(
                         f"warning: nothing listens on port {there} of the head. The dashboard "
                         "needs ray[default], and --include-dashboard left on."
                     )
-                if b"rayherd:ready" in line:
+                if found["ready"]:
                     ready = True
                     say(f"The dashboard is at http://localhost:{options.port}/ until Ctrl-C.")
         finally:

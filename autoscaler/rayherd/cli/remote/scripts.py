@@ -11,22 +11,19 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-# Setup's shell: bash, both login and interactive. Only the subshell gets the real streams, so that
-# what the login scripts print or read stays out of the command's.
-_LOAD = (
-    'source ~/.bashrc; command rm -f -- "$1"; '
-    "set +m; trap : INT; export OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore; "
-    'IFS= read -r rayherd_text <&6; IFS= read -r -d "" rayherd_text <&6; '
-    '(exec <&7 >&8 2>&9 6<&- 7<&- 8>&- 9>&-; set --; eval "$rayherd_text")'
-)
+from rayherd.api import host_scripts
+
 SKIPPED = "~/.bashrc or the login profile exits, or starts another shell"
 _SKIPPED = f"The command did not run: {SKIPPED}."
-# If the file is still there afterwards, the login scripts never let the shell get to its text.
-_FIRST_LINE = (
-    'exec 6<"$0" 7<&0 8>&1 9>&2 </dev/null >/dev/null; [ -t 2 ] || exec 2>/dev/null; '
-    f'cd; trap : INT; bash --login -i -c {shlex.quote(_LOAD)} bash "$0"; code=$?; '
-    f'[ -e "$0" ] || exit $code; rm -f -- "$0"; echo {shlex.quote(_SKIPPED)} >&9; exit 126'
-)
+# Only the command gets the real streams, so that what the login scripts print or read stays out.
+# If the file is still there afterwards, they never let the shell get to its text.
+_SESSION = """\
+exec 7<&0 8>&1 9>&2 </dev/null >/dev/null; [ -t 2 ] || exec 2>/dev/null
+cd; trap : INT
+(login_shell "$0") 6< <(printf 'command rm -f -- %q\\n%s' "$0" {text}); code=$?
+[ -e "$0" ] || exit $code
+rm -f -- "$0"; echo {skipped} >&9; exit 126
+"""
 # Memory comes first: it keeps secrets off the disk, and has room when the disk is full.
 _STORE = """\
 for rayherd_file in /dev/shm /tmp ~ ''; do
@@ -41,7 +38,7 @@ cd && mkdir -p -m 700 .rayherd .rayherd/.submitted && new=.rayherd/.submitted/$0
 cat >"$new" && sum=$(cksum <"$new") || exit
 if [ -e "./$0" ] && old=$(cksum <"./$0") && [ "$old" != "$sum" ] &&
   [ "$old" != "$(cat ".rayherd/.submitted/$0" 2>/dev/null)" ]; then
-  cp -f --backup=numbered "./$0" "./$0" && echo rayherd:kept || exit
+  cp -f --backup=numbered "./$0" "./$0" && printf '\\nrayherd:kept yes\\n' || exit
 fi
 cat "$new" >"./$0" && rm "$new" && echo "$sum" >".rayherd/.submitted/$0"
 """
@@ -95,8 +92,7 @@ class Shell:
     @property
     def _exports(self) -> str:
         # The mark would make a session part of the node, to be ended with it.
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.variables.items()]
-        return "\n".join([*lines, "unset RAYHERD_NODE rayherd_text"])
+        return f"{host_scripts.exports(self.variables)}\nunset RAYHERD_NODE rayherd_text"
 
     @property
     def _lenient(self) -> str:
@@ -115,17 +111,17 @@ def clean_up(name: str, hang_up: bool) -> str:
     return f"""\
 rm -f {{/dev/shm,/tmp,~}}/{name}.*
 for file in $(grep -lzs '/{name}[.]' /proc/[0-9]*/cmdline); do
-  echo rayherd:running
+  echo rayherd:running yes
   {'kill -HUP -- "-${file//[!0-9]/}" 2>/dev/null' if hang_up else ":"}
 done
-echo rayherd:done"""
+echo rayherd:done yes"""
 
 
 def outcome(name: str) -> str:
     """Print a detached command's exit code, once it has one."""
     return f"""\
 if [[ -s {_note(name)} ]]; then echo "rayherd:exit $(<{_note(name)})"; rm -f {_note(name)}
-elif ! grep -qzs '/{name}-window[.]' /proc/[0-9]*/cmdline; then echo rayherd:vanished; fi"""
+elif ! grep -qzs '/{name}-window[.]' /proc/[0-9]*/cmdline; then echo rayherd:vanished yes; fi"""
 
 
 def _note(name: str) -> str:
@@ -133,7 +129,9 @@ def _note(name: str) -> str:
 
 
 def _store(name: str, text: str) -> str:
-    return _STORE.format(name=name, text=shlex.quote(f"{_FIRST_LINE}\n{text}\n"))
+    session = _SESSION.format(text=shlex.quote(text), skipped=shlex.quote(_SKIPPED))
+    shell = host_scripts.with_functions("# login_shell")
+    return _STORE.format(name=name, text=shlex.quote(f"{shell}\n{session}"))
 
 
 def _start(multiplexer: str, name: str, text: str) -> str:

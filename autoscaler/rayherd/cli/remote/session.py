@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 import shlex
 import subprocess
@@ -12,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import IO
 
-from rayherd.api import SSH_FAILED, Container, Installer, SecretUnavailable, Ssh
+from rayherd.api import SSH_FAILED, Container, Installer, SecretUnavailable, Ssh, host_scripts
 from rayherd.cli.exits import Refused
 from rayherd.cli.output import complain
 from rayherd.cli.remote import scripts
@@ -26,8 +25,6 @@ Ports = Sequence[tuple[int, int]]
 _POLL_S = 0.5
 #: For how long a host may be silent while its detached command is awaited.
 _SILENCE_S = 600
-# `Ssh.run` sets this variable, and a shell that ~/.bashrc has started in its place does not.
-_ONLY_IN_OUR_SHELL = '[ -n "${rayherd_script+set}" ] || exit 1'
 
 
 class HostError(OSError):
@@ -77,12 +74,9 @@ class Session:
 
     def prepare(self, text: str, terminal: bool = False, ports: Ports = ()) -> list[str]:
         """Hand the text to the host, and return the arguments that run it."""
-        done = self._call(scripts.store(self.name, text))
-        found = re.search(r"rayherd:file (/.+)", done.stdout)
-        if not found:
-            raise self._error(done.stderr)
+        file = self._require("file", scripts.store(self.name, text))
         extra = ["-tt" if terminal else "-T", *forwarding(ports)]
-        return self._ssh.command(self.host, self._inside(["bash", found[1]], terminal), extra)
+        return self._ssh.command(self.host, self._inside(["bash", file], terminal), extra)
 
     def run(
         self, text: str, terminal: bool, ports: Ports = (), output: IO[bytes] | None = None
@@ -109,34 +103,32 @@ class Session:
 
     def clean_up(self, hang_up: bool) -> bool:
         """Tell whether the session was seen gone. Without a terminal, it outlives its ssh."""
-        said = self._call(scripts.clean_up(self.name, hang_up)).stdout
-        return "rayherd:done" in said and "rayherd:running" not in said
+        found = self._ask(scripts.clean_up(self.name, hang_up))
+        return bool(found["done"] and not found["running"])
 
     def await_detached(self) -> int:
         heard, vanished = time.monotonic(), False
         while time.monotonic() - heard < _SILENCE_S:
-            done = self._call(scripts.outcome(self.name))
-            if found := re.search(r"rayherd:exit (\d+)", done.stdout):
-                return int(found[1])
+            found = self._ask(scripts.outcome(self.name) + "\necho rayherd:done yes")
+            if code := found.last("exit", r"\d+"):
+                return int(code)
             # Twice, as screen returns before it has opened its window.
-            if vanished and "rayherd:vanished" in done.stdout:
+            if vanished and found["vanished"]:
                 return SSH_FAILED
-            vanished = "rayherd:vanished" in done.stdout
-            heard = heard if done.returncode else time.monotonic()
+            vanished, heard = bool(found["vanished"]), time.monotonic() if found["done"] else heard
             time.sleep(_POLL_S)
         raise self._error(f"silent for {_SILENCE_S} s, so the cluster stays up")
 
     def upload(self, name: str, content: bytes) -> None:
         """Write a file in the home folder, for which the host needs no rsync."""
         # A ~/.bashrc that starts another shell would run the content.
-        if "rayherd:ready" not in (check := self._call("echo rayherd:ready")).stdout:
-            raise self._error(check.stderr)
+        self._require("ready", "echo rayherd:ready yes")
         remote = self._inside(["sh", "-c", scripts.UPLOAD, name])
         command = self._ssh.command(self.host, remote, ["-T"])
         done = subprocess.run(command, input=content, capture_output=True)
         if done.returncode:
             raise self._error(done.stderr.decode(errors="replace"))
-        if b"rayherd:kept" in done.stdout:
+        if host_scripts.findings(done.stdout.decode(errors="replace"))["kept"]:
             complain(f"{self.host.name} had another ~/{name}, which is now ~/{name}.~NUMBER~.")
 
     def _inside(self, words: list[str], terminal: bool = False) -> str:
@@ -146,8 +138,17 @@ class Session:
     def _call(self, script: str) -> subprocess.CompletedProcess[str]:
         if self.container:
             script = f"printf %s {shlex.quote(script)} | {self._inside(['bash', '-s'])}"
-        return self._ssh.run(self.host, f"{_ONLY_IN_OUR_SHELL}\n{script}")
+        return self._ssh.run(self.host, f"{host_scripts.GUARD}\necho\n{script}")
 
-    def _error(self, said: str) -> HostError:
-        cause = " ".join(said.strip().splitlines()[-2:]) or f"no command ran: {scripts.SKIPPED}"
+    def _ask(self, script: str) -> host_scripts.Findings:
+        return host_scripts.findings(self._call(script).stdout)
+
+    def _require(self, name: str, script: str) -> str:
+        done = self._call(script)
+        if not (value := host_scripts.findings(done.stdout).last(name)):
+            raise self._error(done.stderr)
+        return value
+
+    def _error(self, errors: str) -> HostError:
+        cause = " ".join(errors.strip().splitlines()[-2:]) or f"no command ran: {scripts.SKIPPED}"
         return HostError(f"{self.host.name}: {cause.rstrip('.')}. `rayherd doctor` may say why.")

@@ -9,7 +9,7 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rayherd.ansible.playbook_copies import MANIFEST, PHASE_FILES, text_hash
+from rayherd.ansible.playbook_copies import MANIFEST, text_hash
 from rayherd.api import PlaybookCopies, did_you_mean
 from rayherd.cli.exits import Exit, Refused
 from rayherd.cli.output import say
@@ -33,14 +33,14 @@ def eject(options: Namespace) -> int:
     copies = _copies(options.file)
     manifest = dict(copies.manifest)
     for part in _parts(options.names) or copies.stock_parts():
-        target = copies.copies.get(part, copies.folder / part)
+        target = copies.folder / part
         if part in copies.edits or (part not in copies.copies and os.path.lexists(target)):
             say(f"Kept your {target}")
             continue
         # An unedited copy may be an older release's, so it is written anew.
-        for name, file in copies.files(part, target).items() if part in copies.copies else ():
+        for file in copies.files(part, target).values() if part in copies.copies else ():
             file.unlink()
-            manifest.pop(name, None)
+        manifest = {n: h for n, h in manifest.items() if n != part and not n.startswith(f"{part}/")}
         stock = copies.stock(part)
         for name, file in copies.files(part, stock).items():
             copy = target / file.relative_to(stock)
@@ -48,6 +48,13 @@ def eject(options: Namespace) -> int:
             shutil.copyfile(file, copy)
             manifest[name] = text_hash(file)
         say(f"Wrote {target}")
+    for name in () if options.names else list(manifest):
+        # What an older release had, and this one has not.
+        file, is_in_role = copies.folder / name, name.startswith("roles/")
+        is_obsolete = not (is_in_role or ".." in name or copies.stock(name).exists())
+        if is_obsolete and file.is_file() and text_hash(file) == manifest[name]:
+            file.unlink()
+            del manifest[name]
     if manifest != copies.manifest:
         copies.folder.mkdir(exist_ok=True)
         (copies.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True) + "\n")
@@ -82,10 +89,10 @@ def _parts(names: list[str]) -> list[str]:
     """A role may be named with or without its folder."""
     parts = PlaybookCopies.stock_parts()
     short = {part.removeprefix("roles/"): part for part in parts}
-    known = {**short, **{name: name for name in (*parts, *PHASE_FILES)}}
+    known = {**short, **{name: name for name in parts}}
     for name in names:
         if name.rstrip("/") not in known:
-            hint = did_you_mean(name, [*short, *PHASE_FILES]) or f" There are: {', '.join(short)}."
+            hint = did_you_mean(name, short) or f" There are: {', '.join(short)}."
             raise Refused(f"There is no stock playbook or role {name}.{hint}")
     return [known[name.rstrip("/")] for name in names]
 

@@ -4,6 +4,4 @@
     push: "{{ rayherd_mounts }}"
     options: "{{ mounts_rsync_options }}"
     relayed: "{{ rayherd_relayed }}"
-    stamp: mounts
-    timeout: "{{ rayherd_node.command_timeout }}"
-  no_log: false
+    invalidates: mounts

@@ -1,8 +1,10 @@
 ---
 - name: Find this host's address on the network
-  rayherd_shell:
-    step: network
-    script: "{{ lookup('ansible.builtin.file', 'choose_address.sh') }}"
-    variables:
-      network: "{{ network_selector }}"
-  no_log: false
+  network_address:
+    network: "{{ network_selector }}"
+  register: network_host
+
+- name: Tell Ray, NCCL, Gloo and vLLM to use that address
+  rayherd_file:
+    dest: env.d/network.sh
+    template: network.sh.j2

@@ -1,11 +1,8 @@
 ---
-# rayherd does the same before it starts Ansible, and puts `rayherd_steps` in the inventory.
+# rayherd does the same before it starts Ansible, and puts the results in the inventory.
 - name: Read the host's stamps and processes
-  rayherd_shell:
-    script: report_facts
+  rayherd_facts:
   register: node_facts
-  check_mode: false
-  no_log: false
 
 - name: Choose the phases that are due  # noqa: var-naming[no-role-prefix] - all roles read these
   ansible.builtin.set_fact:
@@ -20,5 +17,5 @@
       This host runs a Ray that is not this cluster's. Stop that one, end it with
       -e rayherd_take_over=true, or set share_hosts.
   when:
-    - "'start' in rayherd_steps and 'foreign_ray' in node_facts.findings"
+    - "'start' in rayherd_steps and 'foreign_ray' in node_has"
     - not (rayherd_take_over | bool or rayherd_share_hosts)

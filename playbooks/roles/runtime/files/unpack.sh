@@ -1,15 +1,13 @@
 # shellcheck shell=bash
-# unpack.sh VERSIONS_FOLDER VERSION NODE_FOLDER, with the archive on standard input.
+# unpack.sh VERSIONS_FOLDER VERSION, with the archive on standard input.
 set -e
 umask 077
-mkdir -p ~/"$1" ~/"$3"
+mkdir -p ~/"$1"
 cd ~/"$1"
 
 # Of the hosts that share this home folder, one unpacks and the others find it done.
 exec 9>>.lock
 flock 9
-# This keeps another node from removing the version before this one has switched to it.
-echo "$2" >~/"$3"/runtime.next
 [[ ! -d $2 ]] || exit 0
 
 # A version gets its name only when all of it is on the disk.

@@ -1,13 +1,17 @@
 ---
-- name: Give the node its certificate
-  rayherd_shell:
-    step: tls
-    script: "{{ lookup('ansible.builtin.file', 'install_certificate.sh') }}"
-    variables:
-      authority: "{{ lookup('ansible.builtin.file', tls_ca_certificate) }}"
-      certificate: "{{ lookup('ansible.builtin.file', tls_certificate) }}"
-      key: "{{ lookup('ansible.builtin.file', tls_key) }}"
-      authority_files: "{{ query('ansible.builtin.file', *tls_authority_files) }}"
-      authority_id: "{{ tls_authority_id }}"
-      expires: "{{ tls_expires }}"
-  no_log: false
+- name: Install the node's certificate, and turn TLS on
+  rayherd_file:
+    files:
+      - {dest: tls/ca.crt, src: "{{ tls_ca_certificate }}"}
+      - {dest: tls/node.crt, src: "{{ tls_certificate }}"}
+      - {dest: tls/node.key, src: "{{ tls_key }}", secret: true}
+      - {dest: env.d/tls.sh, template: tls.sh.j2}
+    invalidates: start
+
+- name: Keep the generated CA on the head, so that any controller can add a node
+  rayherd_file:
+    files:
+      - {dest: authority.crt, src: "{{ tls_ca_certificate }}"}
+      - {dest: authority.key, src: "{{ tls_authority_key }}", secret: true}
+      - {dest: authority.id, content: "{{ tls_authority_id }}\n"}
+  when: tls_authority_key is defined

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from rayherd.api import Draft, HostFacts, Instance, NodeType, setting
+from rayherd.api import Draft, HostFacts, Instance, NodeType, Step, host_scripts, setting
 from rayherd.plugins.ansible.features.base import Feature, sections
 from rayherd.plugins.ansible.features.runtime.recipe import (
     ARCHITECTURES,
@@ -33,6 +33,7 @@ _PER_NODE_TYPE = {
 
 
 class Runtime(Feature):
+    role, phase, files = "runtime", Step.SETUP, ("env.d/runtime.sh",)
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "runtime": setting(
             "dict",
@@ -91,7 +92,7 @@ class Runtime(Feature):
             if any(docker.get(name) for name in ("image", "head_image", "worker_image")):
                 draft.error(key, "cannot be used with `runtime`. Put the packages in the image.")
 
-    def setup_inputs(self, node_type: NodeType) -> object:
+    def inputs(self, node_type: NodeType) -> object:
         return self._recipe(node_type.name).digest if "runtime" in self.spec.config else None
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
@@ -108,6 +109,13 @@ class Runtime(Feature):
             "runtime_glibc": recipe.glibc,
             "runtime_keep": self.spec.config["runtime"].get("keep", _DEFAULT_KEEP),
         }
+
+    def doctor_script(self, instance: Instance) -> str:
+        if "runtime" not in self.spec.config:
+            return ""
+        glibc = self.spec.config["runtime"]["glibc"]
+        built_for = {"architectures": self._architectures(instance.node_type), "glibc": glibc}
+        return f"{host_scripts.assignments(built_for)}\ncheck_runtime_host"
 
     def build(self) -> Iterator[str]:
         if "runtime" not in self.spec.config:

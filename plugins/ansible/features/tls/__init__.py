@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rayherd.api import (
-    STOCK_PLAYBOOKS,
     BadFile,
     ClusterSpec,
     Draft,
@@ -20,6 +19,7 @@ from rayherd.api import (
     Notice,
     Severity,
     TlsCredentials,
+    join_file,
     read_text,
     setting,
 )
@@ -28,11 +28,14 @@ from rayherd.plugins.ansible.features.tls.store import CertificateStore
 
 _WARN_BEFORE = timedelta(days=30)
 _AUTHORITY_KEYS = ("ca_certificate", "ca_key")
+_AUTHORITY_FILES = ("authority.crt", "authority.key", "authority.id")
 #: Ray's processes on one node reach each other at these too.
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Tls(Feature):
+    role, is_default, has_join_prelude = "tls", True, True
+    files = credentials = ("tls", "env.d/tls.sh", *_AUTHORITY_FILES)
     cluster_schema: ClassVar[Mapping[str, Any]] = {
         "tls": setting(
             ["boolean", "dict"],
@@ -79,7 +82,7 @@ class Tls(Feature):
         elif given and draft.check_files and draft.sets_up:
             _check_authority(draft, section)
 
-    def start_inputs(self, node_type: NodeType) -> object:
+    def inputs(self, node_type: NodeType) -> object:
         if not self._store:
             return None
         if self.context.starting and not self.context.read_only:
@@ -102,9 +105,9 @@ class Tls(Feature):
         if not self._store or self.spec.old_defaults:
             return ""
         trusted, signer = self._store.delegate(f"{self.spec.name} {node_type.name}")
-        values = {"trusted": trusted, "signer": signer.certificate, "signer_key": signer.key}
-        script = (STOCK_PLAYBOOKS / "roles/tls/files/sign_own_certificate.sh").read_text()
-        return "".join(f"{name}={shlex.quote(text)}\n" for name, text in values.items()) + script
+        signing = shlex.join(["sign_own_certificate", trusted, signer.certificate, signer.key])
+        variables = {"tls_authority_id": self._authority_id, "tls_expires": ""}
+        return f"{signing}\n{join_file(self.spec, 'env.d/tls.sh', 'tls', 'tls.sh.j2', **variables)}"
 
     def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
         if not self._store or not instance.host:
@@ -112,6 +115,7 @@ class Tls(Feature):
         known = (instance.host.address, instance.host.internal_address, *_LOOPBACK)
         names = [name for name in known if re.fullmatch(r"[\w.:-]+", name, re.ASCII)]
         files = self._store.issue(instance.name, [*names, *(facts.addresses if facts else ())])
+        generated = self._store.generated_files
         assert self._store.expires
         return {
             "tls_ca_certificate": str(files[0]),
@@ -119,11 +123,16 @@ class Tls(Feature):
             "tls_key": str(files[2]),
             "tls_authority_id": self._authority_id,
             "tls_expires": int(self._store.expires.timestamp()),
-            # With these on the head, any controller can add a node.
-            "tls_authority_files": [
-                str(f) for f in self._store.generated_files or () if instance.is_head
-            ],
+            **({"tls_authority_key": str(generated[1])} if generated and instance.is_head else {}),
         }
+
+    def unused_files(self, instance: Instance, variables: Mapping[str, Any]) -> Sequence[str]:
+        if not variables:
+            return self.files
+        return () if "tls_authority_key" in variables else _AUTHORITY_FILES
+
+    def facts_script(self, instance: Instance) -> str:
+        return "report_tls"
 
     def gcs_credentials(self) -> TlsCredentials | None:
         try:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayherd.plugins.ansible.features import hardware
+from rayherd.plugins.ansible.probe import hardware
 
 GIB = 2**30
 HOST = {"cpus": ["64"], "memory_kb": [str(100 * 2**20)]}

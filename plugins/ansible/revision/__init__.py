@@ -1,0 +1,1 @@
+"""What hosts should have: the operator's files, their hashes, and snapshots of them."""

@@ -1,0 +1,1 @@
+"""Changing hosts: a job, its batches, and their runs of Ansible."""
