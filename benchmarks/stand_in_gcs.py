@@ -30,7 +30,7 @@ class Handler(grpc.GenericRpcHandler):
     def service(self, call):
         def answer(_, context):
             if "authorization" not in dict(call.invocation_metadata):
-                context.abort(grpc.StatusCode.UNAUTHENTICATED, "No token.")
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, "InvalidAuthToken")
             return self.reply(call.method.rpartition("/")[2])
 
         return grpc.unary_unary_rpc_method_handler(answer)

@@ -58,7 +58,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: Any = None) -> Result:
         super().run(tmp, task_vars)
         self.task_vars = task_vars
-        self.node = self.variable("rayherd_node")
+        self.node = task_vars["rayherd_node"]
         self.args = self.validate_argument_spec(self.options)[1]
         # Secrets are masked here, and rayherd needs the result, whatever ansible.cfg says.
         self._task.no_log = self._task.no_log and (
@@ -79,9 +79,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         if self.args["new_login"]:
             self._connection.reset()
         return result | {"changed": True}
-
-    def variable(self, name: str) -> Any:
-        return self._templar.template(self.task_vars.get(name))
 
     def execute(
         self, script: str, variables: Mapping[str, Any], before: str = "", after: str = ""
@@ -152,14 +149,14 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             return []
         ran = [r for r in earlier if chosen & {"all", *r.tags} and skipped.isdisjoint(r.tags)]
         unfinished = {tag for role in roles if role not in ran for tag in role.tags}
-        due = set(self.variable("rayherd_steps") or ()) & listed - unfinished
+        due = set(self.task_vars.get("rayherd_steps", ())) & listed - unfinished
         return [phase for phase in self.task_vars["rayherd_wanted"] if phase in due]
 
     def _bookkeeping(self) -> str:
         is_checking = self._task.check_mode or self.task_vars["ansible_check_mode"]
         if self.only_looks or is_checking or self._task.delegate_to:
             return ""
-        wanted = {f"wanted_{name}": h for name, h in self.variable("rayherd_wanted").items()}
+        wanted = {f"wanted_{name}": h for name, h in self.task_vars["rayherd_wanted"].items()}
         lines = ["lock_node", host_scripts.assignments(wanted)]
         lines.append(shlex.join(["record_phases", *self._finished_phases()]))
         if phase := self.args.get("invalidates"):

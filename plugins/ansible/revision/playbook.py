@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @dataclass(frozen=True)
 class Entry:
-    """A line under a play's `roles:`."""
+    """A line under a play's `roles:`, or a task of that role with a tag and a condition."""
 
     role: str
     #: The first is its phase.
@@ -36,6 +36,12 @@ def stock_entries(playbook: str) -> tuple[Entry, ...]:
     )
 
 
+@cache
+def tagged_tasks(role: str) -> tuple[Entry, ...]:
+    tasks = yaml.load((STOCK_PLAYBOOKS / "roles" / role / "tasks/main.yml").read_bytes(), _LOADER)
+    return tuple(Entry(role, tuple(t["tags"]), t["when"]) for t in tasks if "tags" in t)
+
+
 def roles_of_each_play(playbook: Path) -> list[set[str]]:
     """Of a playbook that may be edited in any way. Raises `yaml.YAMLError`."""
     return [
@@ -52,8 +58,15 @@ def phases_of(part: str) -> set[str]:
     return {entry.tags[0] for entry in entries if part == f"roles/{entry.role}"} - {"always"}
 
 
-def unused_tags(entries: Iterable[Entry], used: Iterable[Entry]) -> list[str]:
+def entries_for(playbook: str, variables: Mapping[str, Any]) -> list[Entry]:
+    """Those of a stock playbook, and of its roles, that run on a host."""
+    roles = [entry for entry in stock_entries(playbook) if entry.runs_on(variables)]
+    return roles + [t for entry in roles for t in tagged_tasks(entry.role) if t.runs_on(variables)]
+
+
+def unused_tags(playbook: str, used: Sequence[Entry]) -> list[str]:
     """Those that no used entry has. Even a task that is skipped costs a process for each host."""
+    entries = [*stock_entries(playbook), *(t for entry in used for t in tagged_tasks(entry.role))]
     needed = {tag for entry in used for tag in entry.tags}
     return sorted({tag for entry in entries for tag in entry.tags} - needed - {"always"})
 

@@ -29,7 +29,7 @@ from rayherd.api import (
 from rayherd.plugins.ansible.features.relay import may_relay
 from rayherd.plugins.ansible.probe import Prober
 from rayherd.plugins.ansible.revision.inputs import Inputs
-from rayherd.plugins.ansible.revision.playbook import Entry, stock_entries, unused_tags
+from rayherd.plugins.ansible.revision.playbook import Entry, entries_for, stock_entries, unused_tags
 from rayherd.plugins.ansible.revision.sources import files_of
 from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
 from rayherd.plugins.ansible.run.play import Play
@@ -126,9 +126,11 @@ class Batch:
 
     def _entries(self, work: Work, variables: Mapping[str, Any]) -> list[Entry]:
         """Those of the stock playbook that run on the host; all, if the playbook is edited."""
-        own = self._inventory.all_variables(work.member) | dict(variables)
-        is_edited = self._playbook in self._inputs.copies.edits
-        return [e for e in stock_entries(self._playbook) if is_edited or e.runs_on(own)]
+        if self._playbook in self._inputs.copies.edits:
+            return list(stock_entries(self._playbook))
+        return entries_for(
+            self._playbook, {**self._inventory.all_variables(work.member), **variables}
+        )
 
     def _skipped_tags(self, used: Sequence[Entry]) -> list[str]:
         """None if the operator's tasks could have a tag of the same name."""
@@ -136,7 +138,7 @@ class Batch:
         texts = (file.read_bytes() for source in sources for file in files_of(source))
         if any(re.search(rb"\btags\b|(include|import)_tasks", text) for text in texts):
             return []
-        return unused_tags(stock_entries(self._playbook), used)
+        return unused_tags(self._playbook, used)
 
     @contextlib.contextmanager
     def _with_relayed_files(self) -> Iterator[DesiredInventory]:

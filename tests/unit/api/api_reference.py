@@ -57,7 +57,8 @@ def _description(node, module):
 
 
 def describe(name):
-    return _description(*_find(name))
+    value = getattr(api, name)
+    return value.__doc__ if inspect.ismodule(value) else _description(*_find(name))
 
 
 def _signature(node):
@@ -99,6 +100,14 @@ def _section(node, module):
     return "\n\n".join(filter(None, [f"### `{_name(node)}`", *parts])) + "\n"
 
 
+def _section_of(name):
+    if not inspect.ismodule(module := getattr(api, name)):
+        return _section(*_find(name))
+    functions = [n for n in _source(module.__name__)[0].body if isinstance(n, ast.FunctionDef)]
+    members = _members(ast.ClassDef(name, [], [], functions), module.__name__)
+    return f"### `{name}`\n\n{module.__doc__.splitlines()[0]}\n\n" + "\n".join(members) + "\n"
+
+
 def render():
     hook_names = [name for name in vars(hooks) if name.startswith("rayherd_")]
     return "\n".join(
@@ -107,7 +116,7 @@ def render():
             "## Hooks\n",
             *(_section(*_find(name, hooks.__name__)) for name in hook_names),
             "## Names\n",
-            *(_section(*_find(name)) for name in sorted(api.__all__, key=str.lower)),
+            *map(_section_of, sorted(api.__all__, key=str.lower)),
         ]
     )
 

@@ -16,3 +16,4 @@
     env: "{{ rayherd_environment }}"
     secrets: "{{ rayherd_secrets }}"
   when: rayherd_is_head
+  tags: [gcs_store]

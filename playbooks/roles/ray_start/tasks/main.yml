@@ -4,6 +4,7 @@
     address: "{{ rayherd_head_ip }}"
     port: "{{ rayherd_head_port }}"
   when: not rayherd_is_head and rayherd_head_port != ''
+  tags: [route]
 
 - name: Stop the earlier Ray
   rayherd_processes:

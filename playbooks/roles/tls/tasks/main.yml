@@ -15,3 +15,4 @@
       - {dest: authority.key, src: "{{ tls_authority_key }}", secret: true}
       - {dest: authority.id, content: "{{ tls_authority_id }}\n"}
   when: tls_authority_key is defined
+  tags: [tls_authority]
