@@ -1,7 +1,7 @@
 """Managing a cluster from Python, with the functions of `ray.autoscaler.sdk`.
 
-Each function parses the arguments of a `rayherd` command and calls that command, so it behaves
-and prints as the command does. docs/sdk.md has an example.
+Each function calls the same operation as a `rayherd` command, so it behaves and prints as that
+command does. docs/sdk.md has an example.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import contextlib
 import json
 import os
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,14 +19,14 @@ import msgspec
 import yaml
 
 from rayherd.api import mask
-from rayherd.cli.exits import Exit, Refused
-from rayherd.cli.main import build_parser
-from rayherd.cli.plan import plan_report
-from rayherd.cli.remote.start_and_stop import find_nodes
-from rayherd.cli.status import open_for_status, report_of
 from rayherd.config.loader import BadInput, load
 from rayherd.model.events import Notice
 from rayherd.model.passes import Change
+from rayherd.operations import converge, reports
+from rayherd.operations.exits import Exit, Refused
+from rayherd.operations.fleet import find_nodes
+from rayherd.operations.sessions import copying, running
+from rayherd.operations.target import Target
 from rayherd.ray_client.token import TokenError
 from rayherd.registry import PluginError
 from rayherd.state.store import StateError
@@ -120,19 +119,18 @@ def create_or_update_cluster(
     no_config_cache: bool = False,
 ) -> dict[str, Any]:
     """`rayherd up -y`. Returns the configuration, as the provider has completed it."""
-    flags = _up_flags(no_restart, restart_only, no_config_cache)
-    with _command("up", cluster_config, "-y", *flags) as options:
-        _run(options)
-        return dict(load(options.file).spec.config)
+    policy = converge.up_policy(no_restart, restart_only)
+    with _target(cluster_config, no_config_cache) as target:
+        _check("up", converge.up(target, policy))
+        return dict(load(target.file).spec.config)
 
 
 def teardown_cluster(
     cluster_config: ClusterConfig, workers_only: bool = False, keep_min_workers: bool = False
 ) -> None:
     """`rayherd down -y`."""
-    flags = _flags(workers_only=workers_only, keep_min_workers=keep_min_workers)
-    with _command("down", cluster_config, "-y", *flags) as options:
-        _run(options)
+    with _target(cluster_config) as target:
+        _check("down", converge.down(target, workers_only, keep_min_workers))
 
 
 def run_on_cluster(
@@ -149,15 +147,15 @@ def run_on_cluster(
     """`rayherd exec`. Each forward is a local port and one on the head."""
     if run_env not in ("auto", "host", "docker"):
         raise ValueError(f"run_env is {run_env!r}, and must be auto, host or docker.")
-    flags = _flags(tmux=tmux, stop=stop, no_config_cache=no_config_cache)
-    with (
-        _command("exec", cluster_config, f"--run-env={run_env}", *flags, ":") as options,
-        tempfile.TemporaryFile() as output,
-    ):
-        forwards = [port_forward] if isinstance(port_forward, tuple) else port_forward or []
-        options.cmd, options.port_forward = cmd or ":", forwards
-        options.output = output if with_output else None
-        _run(options)
+    with _target(cluster_config, no_config_cache) as target, tempfile.TemporaryFile() as output:
+        options = running.SessionOptions(
+            outside_container=run_env == "host",
+            stop=stop,
+            multiplexer="tmux" if tmux else None,
+            ports=[port_forward] if isinstance(port_forward, tuple) else port_forward or [],
+            output=output if with_output else None,
+        )
+        _check("exec", running.execute(target, cmd or ":", options))
         output.seek(0)
         return output.read().decode(errors="replace") if with_output else None
 
@@ -177,22 +175,21 @@ def rsync(
 
     A node is found by either of its addresses, so the last three arguments change nothing.
     """
-    node = [f"--node={ip_address}"] if ip_address else []
-    with _command("rsync-down" if down else "rsync-up", cluster_config, *node) as options:
-        options.rest = [str(path) for path in (source, target) if path is not None]
-        _run(options)
+    ends = [str(path) for path in (source, target) if path is not None]
+    with _target(cluster_config) as cluster:
+        _check("rsync", copying.copy(cluster, ends, not down, ip_address or None))
 
 
 def get_head_node_ip(cluster_config: ClusterConfig) -> str:
     """`rayherd get-head-ip`."""
-    with _command("get-head-ip", cluster_config) as options:
-        return find_nodes(options)[1].head_ip()
+    with _target(cluster_config) as target:
+        return find_nodes(target)[1].head_ip()
 
 
 def get_worker_node_ips(cluster_config: ClusterConfig) -> list[str]:
     """`rayherd get-worker-ips`."""
-    with _command("get-worker-ips", cluster_config) as options:
-        return find_nodes(options)[1].worker_ips()
+    with _target(cluster_config) as target:
+        return find_nodes(target)[1].worker_ips()
 
 
 def plan(
@@ -203,43 +200,34 @@ def plan(
     no_config_cache: bool = False,
 ) -> Plan:
     """`rayherd plan`: what `create_or_update_cluster` would change."""
-    flags = _up_flags(no_restart, restart_only, no_config_cache)
-    with _command("plan", cluster_config, *flags) as options:
-        return _typed(plan_report(options), Plan)
+    policy = converge.up_policy(no_restart, restart_only)
+    with _target(cluster_config, no_config_cache) as target:
+        return _typed(reports.plan_report(target, policy), Plan)
 
 
 def status(cluster_config: ClusterConfig) -> Status:
     """`rayherd status`."""
-    with _command("status", cluster_config) as options, open_for_status(options) as cluster:
-        return _typed(report_of(cluster), Status)
-
-
-def _up_flags(no_restart: bool, restart_only: bool, no_config_cache: bool) -> list[str]:
-    if no_restart and restart_only:
-        raise ValueError("no_restart and restart_only exclude each other.")
-    return _flags(no_restart=no_restart, restart_only=restart_only, no_config_cache=no_config_cache)
-
-
-def _flags(**switches: bool) -> list[str]:
-    return [f"--{name.replace('_', '-')}" for name, is_on in switches.items() if is_on]
+    with _target(cluster_config) as target, target.open_to_look(falls_back=True) as cluster:
+        return _typed(reports.status_report(cluster), Status)
 
 
 @contextlib.contextmanager
-def _command(name: str, cluster_config: ClusterConfig, *words: str) -> Iterator[Namespace]:
-    """The command's options. Its expected errors are raised as ClusterError."""
+def _target(cluster_config: ClusterConfig, refresh: bool = False) -> Iterator[Target]:
+    """Within it, expected errors are raised as ClusterError."""
     try:
         with _as_file(cluster_config) as path:
-            yield build_parser(name).parse_args([name, str(path), *words])
+            yield Target(path, refresh=refresh)
     except (BadInput, Refused, TokenError) as error:
         raise ClusterError(str(error), Exit.BAD_INPUT) from error
     except (StateError, PluginError, OSError) as error:
         raise ClusterError(str(error)) from error
 
 
-def _run(options: Namespace) -> None:
-    if code := options.handler(options):
-        message = f"`rayherd {options.command}` exited with {code}. It has printed the cause."
-        raise ClusterError(message, code)
+def _check(command: str, code: int) -> None:
+    if code:
+        raise ClusterError(
+            f"`rayherd {command}` exited with {code}. It has printed the cause.", code
+        )
 
 
 @contextlib.contextmanager

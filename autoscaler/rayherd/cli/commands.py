@@ -20,102 +20,114 @@ class Command(NamedTuple):
 TASKS = {
     "Start and stop a cluster": (
         Command(
-            "tools.init",
+            "lifecycle.init",
             "Write a cluster file and an inventory to start from.",
             "init cluster.yaml ops@head ops@gpu-1",
         ),
         Command(
-            "plan",
+            "lifecycle.plan",
             "Check the cluster file, without opening a connection.",
             "validate cluster.yaml",
         ),
-        Command("plan", "Show what `up` would change, and why.", "plan cluster.yaml --diff"),
-        Command("converging", "Start the cluster, or bring it up to date.", "up cluster.yaml"),
-        Command("converging", "Stop the cluster.", "down cluster.yaml"),
         Command(
-            "tools.build",
+            "lifecycle.plan", "Show what `up` would change, and why.", "plan cluster.yaml --diff"
+        ),
+        Command(
+            "lifecycle.up_and_down", "Start the cluster, or bring it up to date.", "up cluster.yaml"
+        ),
+        Command("lifecycle.up_and_down", "Stop the cluster.", "down cluster.yaml"),
+        Command(
+            "lifecycle.build",
             "Build the runtime now, so that `up` needs no network.",
             "build cluster.yaml",
         ),
-        Command("demo", "Run a real Ray cluster on this machine, use it, and stop it.", "demo"),
+        Command(
+            "lifecycle.demo", "Run a real Ray cluster on this machine, use it, and stop it.", "demo"
+        ),
     ),
     "Scale and repair it automatically": (
-        Command("run", "Scale and repair in a loop.", "run cluster.yaml --metrics-port 9400"),
-        Command("reconcile", "Scale and repair once, for cron.", "reconcile cluster.yaml --quiet"),
-        Command("tools.cron", "Print a crontab line for `reconcile`.", "cron cluster.yaml"),
-        Command("tools.systemd", "Print a systemd unit for `run`.", "systemd cluster.yaml"),
         Command(
-            "rollout",
+            "autoscaling.run", "Scale and repair in a loop.", "run cluster.yaml --metrics-port 9400"
+        ),
+        Command(
+            "autoscaling.reconcile",
+            "Scale and repair once, for cron.",
+            "reconcile cluster.yaml --quiet",
+        ),
+        Command("autoscaling.cron", "Print a crontab line for `reconcile`.", "cron cluster.yaml"),
+        Command("autoscaling.systemd", "Print a systemd unit for `run`.", "systemd cluster.yaml"),
+        Command(
+            "autoscaling.rollout",
             "Show, pause, resume or undo the rollout of an edit.",
             "rollout status cluster.yaml",
         ),
     ),
     "Run your work on it": (
         Command(
-            "remote.running",
+            "work.running",
             "Run a command on the head, or on other nodes.",
             "exec cluster.yaml --all uptime",
         ),
         Command(
-            "remote.running",
+            "work.running",
             "Copy a Python script to the head and run it.",
             "submit cluster.yaml train.py",
         ),
-        Command("remote.running", "Open a shell on the head.", "attach cluster.yaml --tmux"),
+        Command("work.running", "Open a shell on the head.", "attach cluster.yaml --tmux"),
         Command(
-            "remote.dashboard", "Forward Ray's dashboard to this machine.", "dashboard cluster.yaml"
+            "work.dashboard", "Forward Ray's dashboard to this machine.", "dashboard cluster.yaml"
         ),
         Command(
-            "remote.copying",
+            "work.copying",
             "Copy files, or the file mounts, to the cluster.",
             "rsync-up cluster.yaml data/ data/",
         ),
         Command(
-            "remote.copying",
+            "work.copying",
             "Copy files, or the file mounts, from the cluster.",
             "rsync-down cluster.yaml results/ results/",
         ),
-        Command("remote.nodes", "Print the head's address.", "get-head-ip cluster.yaml"),
-        Command("remote.nodes", "Print the workers' addresses.", "get-worker-ips cluster.yaml"),
+        Command("work.nodes", "Print the head's address.", "get-head-ip cluster.yaml"),
+        Command("work.nodes", "Print the workers' addresses.", "get-worker-ips cluster.yaml"),
     ),
     "Monitor it": (
         Command(
-            "status",
+            "monitor.status",
             "Show nodes, applications, resources and demand.",
             "status cluster.yaml --watch",
         ),
-        Command("history", "Show past events.", "events cluster.yaml --host gpu-1"),
-        Command("remote.monitor", "Follow events as they happen.", "monitor cluster.yaml"),
+        Command("monitor.history", "Show past events.", "events cluster.yaml --host gpu-1"),
+        Command("monitor.follow", "Follow events as they happen.", "monitor cluster.yaml"),
         Command(
-            "usage",
+            "monitor.usage",
             "Show how busy each host has been over the past days.",
             "usage cluster.yaml --days 30",
         ),
-        Command("monitoring.alerts", "Print alert rules for Prometheus.", "alerts"),
+        Command("monitor.alerts", "Print alert rules for Prometheus.", "alerts"),
     ),
     "Find out what is wrong": (
         Command(
-            "remote.doctor",
+            "diagnosis.doctor",
             "Check every host, and give a cause and a fix for each finding.",
             "doctor cluster.yaml",
         ),
         Command(
-            "history",
+            "monitor.history",
             "Say why a host is in its state, and what would change it.",
             "explain cluster.yaml gpu-1",
         ),
         Command(
-            "tools.logs",
+            "diagnosis.logs",
             "Show a host's last install, or Ray's last lines there.",
             "logs cluster.yaml gpu-1 --timings",
         ),
         Command(
-            "remote.dump",
+            "diagnosis.dump",
             "Collect the logs of every node and of rayherd in one file.",
             "cluster-dump cluster.yaml --output dump.tar.gz",
         ),
         Command(
-            "remote.nodes", "Kill a worker, to see it repaired.", "kill-random-node cluster.yaml"
+            "work.nodes", "Kill a worker, to see it repaired.", "kill-random-node cluster.yaml"
         ),
     ),
     "Take a host out, and put it back": (
@@ -134,23 +146,23 @@ TASKS = {
     ),
     "Customize and extend": (
         Command(
-            "tools.playbooks",
+            "customize.playbooks",
             "Copy the stock playbooks, to edit them.",
             "playbooks eject cluster.yaml",
         ),
         Command(
-            "inventory",
+            "customize.inventory",
             "Print or export the desired inventory, for Ansible.",
             "inventory cluster.yaml --export desired",
         ),
         Command(
-            "tools.firewall",
+            "customize.firewall",
             "Print firewall rules for the cluster's fixed ports.",
             "firewall cluster.yaml",
         ),
-        Command("plugins", "List the plugins and where they come from.", "plugins"),
-        Command("tools.schema", "Print the cluster file's JSON Schema, for editors.", "schema"),
-        Command("tools.completion", "Print shell code for tab completion.", "completion bash"),
+        Command("customize.plugins", "List the plugins and where they come from.", "plugins"),
+        Command("customize.schema", "Print the cluster file's JSON Schema, for editors.", "schema"),
+        Command("customize.completion", "Print shell code for tab completion.", "completion bash"),
     ),
 }
 COMMANDS = {command.name: command for commands in TASKS.values() for command in commands}

@@ -6,21 +6,18 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from dataclasses import replace
 
 from rayherd.api import mask
-from rayherd.cli.exits import Exit, Refused
-from rayherd.cli.output import complain, count, print_json, show_logs
 from rayherd.cli.signals import signal_number
 from rayherd.config.loader import BadInput
-from rayherd.model.events import Problem, Severity
+from rayherd.console.output import complain, count, print_json, print_problems, show_logs
+from rayherd.model.events import Severity
+from rayherd.operations.exits import Exit, Refused
 from rayherd.ray_client.token import TokenError
 from rayherd.reconciler.loops import Declined
 from rayherd.registry import PluginError
 from rayherd.state.store import StateError
-
-_MOST_PROBLEMS_SHOWN = 200
 
 
 def run_guarded(options: Namespace) -> int:
@@ -64,11 +61,6 @@ def problems_of(file_error: BadInput | PluginError | None) -> dict[str, object]:
     if isinstance(file_error, BadInput):
         return {"problems": [replace(p, message=mask(p.message)) for p in file_error.problems]}
     return {"error": mask(str(file_error))} if file_error else {}
-
-
-def print_problems(problems: Sequence[Problem]) -> None:
-    for problem in problems[:_MOST_PROBLEMS_SHOWN]:
-        complain(mask(str(problem)))
 
 
 def _fail(options: Namespace, message: str, code: int) -> int:

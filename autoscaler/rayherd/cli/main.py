@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 
 from rayherd.cli.commands import COMMANDS, overview
-from rayherd.cli.exits import Exit
 from rayherd.cli.signals import heed_signals
+from rayherd.operations.exits import Exit
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
@@ -36,7 +36,7 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
             commands = importlib.import_module(f"rayherd.cli.{module}")
             getattr(commands, f"configure_{name.replace('-', '_')}")(subparser)
     if only not in (*COMMANDS, "--version"):
-        importlib.import_module("rayherd.cli.plugins").add_plugin_commands(subparsers)
+        importlib.import_module("rayherd.cli.customize.plugins").add_plugin_commands(subparsers)
     return parser
 
 

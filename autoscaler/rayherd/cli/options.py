@@ -7,6 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from rayherd.operations.target import Target
+
 
 def cluster_command(
     parser: ArgumentParser, handler: Callable[[Namespace], int], reports: bool = True
@@ -16,6 +18,10 @@ def cluster_command(
     parser.add_argument("-n", "--cluster-name", help="use this name in place of the file's")
     if reports:
         parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def target_of(options: Namespace) -> Target:
+    return Target(options.file, options.cluster_name, getattr(options, "no_config_cache", False))
 
 
 def add_yes(parser: ArgumentParser) -> None:
@@ -43,11 +49,12 @@ def add_up_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--take-over", action="store_true", help="end any other Ray that the user runs on a host"
     )
-    parser.add_argument(
-        "--no-config-cache",
-        action="store_true",
-        help="have the provider work out its settings anew",
-    )
+    add_no_config_cache(parser)
+
+
+def add_no_config_cache(parser: ArgumentParser) -> None:
+    summary = "have the provider work out its settings anew"
+    parser.add_argument("--no-config-cache", action="store_true", help=summary)
 
 
 def natural(text: str) -> int:

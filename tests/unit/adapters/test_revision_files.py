@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rayherd.cli import failures
+from rayherd.console import failures
 from rayherd.model import spec as spec_module
 from rayherd.model.failures import Backoff
 from rayherd.model.install import Failure, Fault

@@ -2,7 +2,7 @@ import io
 import json
 import tarfile
 
-from rayherd.cli.remote.dump import Archive
+from rayherd.cli.diagnosis.dump import Archive
 
 
 def test_json_in_a_dump_is_still_json_once_its_credentials_are_masked():

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from rayherd.cli.plan_diff import changed_lines
 from rayherd.model.revisions import RevisionRecord, Rollout
 from rayherd.model.state import ClusterRecord, ClusterState
+from rayherd.operations.plan_diff import changed_lines
 from rayherd.reconciler.cluster import Cluster
 from tests.unit.config.inputs import LOCAL, write
 

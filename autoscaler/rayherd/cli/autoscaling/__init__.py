@@ -1,0 +1,1 @@
+"""Scale and repair it automatically."""

@@ -1,0 +1,109 @@
+"""`reconcile`: one round of healing and scaling, for cron."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rayherd.cli.errors import exit_code, problems_of
+from rayherd.cli.options import add_verbose, cluster_command
+from rayherd.config.loader import BadInput
+from rayherd.console import failures
+from rayherd.console.output import (
+    change_table,
+    complain,
+    notice_line,
+    print_json,
+    print_problems,
+    say,
+)
+from rayherd.console.progress import Lines, Progress
+from rayherd.model.events import Severity
+from rayherd.model.passes import Policy
+from rayherd.monitoring.summary import summary
+from rayherd.monitoring.targets import write_targets
+from rayherd.operations.exits import Exit
+from rayherd.ray_client.token import TokenError
+from rayherd.reconciler import loops
+from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.registry import PluginError
+from rayherd.state.paths import Locked
+from rayherd.state.store import StateError
+
+PASS_ERRORS = (BadInput, PluginError, StateError, TokenError, OSError)
+
+
+def configure_reconcile(parser: ArgumentParser) -> None:
+    cluster_command(parser, reconcile)
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong")
+    parser.add_argument(
+        "--wait", action="store_true", help="stay until the jobs that it starts have ended"
+    )
+    parser.add_argument("--metrics-file", type=Path, help="write Prometheus metrics to this file")
+    parser.add_argument(
+        "--targets-file", type=Path, help="write Ray's nodes to this file, for Prometheus's file_sd"
+    )
+    add_verbose(parser)
+
+
+def reconcile(options: Namespace) -> int:
+    silent = options.quiet or options.json
+    with Cluster(options.file, options.cluster_name, falls_back=True) as cluster:
+        if not silent:
+            print_problems(cluster.problems)
+        began = time.time()
+        passes = (
+            loops.converge(cluster, Policy(), None) if options.wait else loops.reconcile(cluster)
+        )
+        try:
+            result = (Progress() if silent else Lines(dated=True)).follow(passes)
+        except Locked:
+            if cluster.file_error:
+                raise cluster.file_error from None
+            if options.json:
+                print_json({"cluster": cluster.spec.name, "ok": True, "overlapped": True})
+            elif not silent:
+                say("Another rayherd is changing this cluster.")
+            return Exit.OK
+        except PASS_ERRORS:
+            _write_metrics(cluster, None, options.metrics_file)
+            raise
+        _write_metrics(cluster, result, options.metrics_file)
+        if options.targets_file:
+            write_targets(cluster, result, options.targets_file)
+    if options.json:
+        overlapped = {"overlapped": bool(result.rival)}
+        print_json(summary(result) | overlapped | problems_of(cluster.file_error))
+    elif options.quiet:
+        _tell_cron(result, began)
+    else:
+        for notice in result.plan.notices:
+            complain(notice_line(notice))
+        if not result.applied and (would := result.plan.changes):
+            say(f"It would:\n{change_table(would)}")
+        elif result.ok:
+            say(
+                "Jobs are still running in the background."
+                if result.plan.busy
+                else "Nothing more to do."
+            )
+    return exit_code(cluster.file_error) or (Exit.OK if result.ok else Exit.PARTIAL)
+
+
+def _write_metrics(cluster: Cluster, result: Pass | None, path: Path | None) -> None:
+    if path:
+        from rayherd.monitoring.metrics import Metrics
+
+        metrics = Metrics(cluster)
+        metrics.update(result)
+        metrics.write(path)
+
+
+def _tell_cron(result: Pass, began: float) -> None:
+    """A failure is told once, when it is new; what is still wrong is told at every pass."""
+    for backoff in failures.open_failures(result.plan.state, began) if result.applied else ():
+        complain(failures.describe(result, backoff))
+    for notice in result.plan.notices:
+        if notice.severity is Severity.ERROR or notice in result.passing_notices:
+            complain(notice_line(notice))

@@ -1,0 +1,1 @@
+"""Customize and extend."""

@@ -1,0 +1,25 @@
+"""`build`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from rayherd.cli.options import cluster_command
+from rayherd.console.output import print_problems, say
+from rayherd.operations.exits import Exit
+from rayherd.reconciler.cluster import Cluster
+
+
+def configure_build(parser: ArgumentParser) -> None:
+    cluster_command(parser, build, reports=False)
+
+
+def build(options: Namespace) -> int:
+    with Cluster(options.file, options.cluster_name, read_only=True) as cluster:
+        print_problems(cluster.problems)
+        line = ""
+        for line in cluster.plugins.installer.build():
+            say(line)
+    if not line:
+        say("The cluster file has no `runtime`, so there is nothing to build.")
+    return Exit.OK

@@ -1,1 +1,0 @@
-"""What Prometheus gets: metrics, alert rules, and the addresses of Ray's nodes."""

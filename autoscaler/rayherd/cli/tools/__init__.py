@@ -1,1 +1,0 @@
-"""Commands that set up files and tools on the controller."""

@@ -1,0 +1,1 @@
+"""Run your work on it."""

@@ -1,0 +1,1 @@
+"""Printing: text, tables, JSON and progress."""

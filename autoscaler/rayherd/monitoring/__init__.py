@@ -1,0 +1,1 @@
+"""A pass as JSON and as metrics."""

@@ -1,0 +1,1 @@
+"""What the commands and the SDK do, with typed arguments."""

@@ -1,0 +1,1 @@
+"""Commands, shells and copies on a running cluster's nodes."""
