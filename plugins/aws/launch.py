@@ -37,7 +37,7 @@ _NOT_FOUND = {
 }
 
 
-class Launch:
+class Launcher:
     def __init__(
         self, ec2: Ec2, catalog: Catalog, context: Context, request: LaunchRequest
     ) -> None:

@@ -9,7 +9,7 @@ from rayherd.api import Context, Draft, Instance, InstanceState, LaunchRequest, 
 from rayherd.plugins.aws import config, spot
 from rayherd.plugins.aws.catalog import Catalog
 from rayherd.plugins.aws.ec2 import Ec2
-from rayherd.plugins.aws.launch import Launch
+from rayherd.plugins.aws.launch import Launcher
 from rayherd.plugins.aws.machines import as_instance, is_live, list_machines
 from rayherd.plugins.aws.release import release
 
@@ -46,7 +46,7 @@ class AwsProvider(Provider):
         return instances
 
     def launch(self, request: LaunchRequest) -> Sequence[Instance]:
-        return Launch(self._ec2, self._catalog, self.context, request).run()
+        return Launcher(self._ec2, self._catalog, self.context, request).run()
 
     def terminate(self, instance_ids: Sequence[str]) -> None:
         release(self._ec2, self.context, instance_ids)

@@ -125,17 +125,17 @@ def _refusal(status: int, body: bytes, path: str) -> ProviderError:
         message = json.loads(body)["message"]
     except (ValueError, KeyError, TypeError):
         message = body[:200].decode(errors="replace").strip()
-    said = f"Kubernetes answered {status} for {path.partition('?')[0]}: {message}"
+    text = f"Kubernetes answered {status} for {path.partition('?')[0]}: {message}"
     if status == 409:
-        return Conflict(said)
+        return Conflict(text)
     if status == 429:
-        return Throttled(said)
+        return Throttled(text)
     # 410: the list outlived its paging token.
     if status >= 500 or status in (408, 410):
-        return Unavailable(said)
+        return Unavailable(text)
     fix = {
         401: "Renew the credentials in the kubeconfig.",
         403: "Grant get and patch on rayclusters.ray.io, and list on pods.",
         404: "Check provider.namespace and provider.ray_cluster, and that KubeRay is installed.",
     }
-    return Misconfigured(f"{said}. {fix.get(status, '')}".strip())
+    return Misconfigured(f"{text}. {fix.get(status, '')}".strip())

@@ -29,11 +29,11 @@ class Scaler:
         pods = self._client.items(pods_path, self._selector) if with_pods else []
         return Cluster(resource, [Pod.parse(pod) for pod in pods])
 
-    def grow(self, request: LaunchRequest, patience: float) -> list[Instance]:
+    def grow(self, request: LaunchRequest, timeout: float) -> list[Instance]:
         """Ask for replicas, and wait for the operator to make their pods."""
         # The entry outlasts the wait, so that the request itself takes back what did not come.
-        self._change(lambda cluster: _ask(cluster, request, time.time() + 2 * patience))
-        deadline, pause = time.monotonic() + patience, 0.05
+        self._change(lambda cluster: _ask(cluster, request, time.time() + 2 * timeout))
+        deadline, pause = time.monotonic() + timeout, 0.05
         while True:
             launched = self._change(
                 lambda cluster: _collect(cluster, request, give_up=time.monotonic() >= deadline)

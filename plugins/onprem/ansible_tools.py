@@ -55,10 +55,10 @@ class AnsibleTools:
             arguments += [f"--args={json.dumps({'msg': _RENDER})}", f"-e@{folder}/wanted.json"]
             done = self._run("adhoc", arguments)
             if done.returncode:
-                said = "".join(_complaints(done.stderr + done.stdout, "ERROR")[:1])
-                cause = said.split("\n")[0].rpartition("'msg': ")[2]
+                output = "".join(_complaints(done.stderr + done.stdout, "ERROR")[:1])
+                cause = output.split("\n")[0].rpartition("'msg': ")[2]
                 lead = f"a variable that rayherd needs cannot be rendered: {cause}"
-                raise BadInventory([self._problem(said, Severity.ERROR, lead)])
+                raise BadInventory([self._problem(output, Severity.ERROR, lead)])
             return list(json.loads(json.loads((folder / "localhost").read_text())["msg"]))
 
     def _run(self, tool: str, arguments: list[str]) -> subprocess.CompletedProcess[str]:
@@ -95,10 +95,10 @@ class AnsibleTools:
                 raise BadInventory([self._problem("", Severity.ERROR, cause)]) from error
         return subprocess.CompletedProcess(command, process.returncode, *output)
 
-    def _parse_failure(self, said: str) -> Problem:
+    def _parse_failure(self, output: str) -> Problem:
         """Ansible tries every parser in turn; pick the complaint of the one meant for this file."""
-        parts = _complaints(said) or [said]
-        failed = re.search(r"Completely failed to parse inventory source (.+)", said)
+        parts = _complaints(output) or [output]
+        failed = re.search(r"Completely failed to parse inventory source (.+)", output)
         file = failed[1].strip() if failed else ""
         parser = "yaml" if file.endswith((".yml", ".yaml", ".json")) else "ini"
         if file in self._sources.scripts:
@@ -115,17 +115,19 @@ class AnsibleTools:
             return replace(problem, line=_line_quoted_in(cause, read_text(Path(file))))
         return problem
 
-    def _problem(self, said: str, severity: Severity, message: str = "", file: str = "") -> Problem:
+    def _problem(
+        self, output: str, severity: Severity, message: str = "", file: str = ""
+    ) -> Problem:
         known = {*self._sources.host_files, *self._sources.vars_files}
-        origins = [o for o in re.findall(r"Origin: (/.+?):(\d+)", said) if o[0] in known]
+        origins = [o for o in re.findall(r"Origin: (/.+?):(\d+)", output) if o[0] in known]
         file, line = (origins[-1][0], int(origins[-1][1])) if origins else (file, None)
         where = file or str(self._sources.paths[0])
-        return Problem(severity, where, line, "", message or said.split("\n")[0])
+        return Problem(severity, where, line, "", message or output.split("\n")[0])
 
-    def _skipped(self, said: str) -> Problem:
+    def _skipped(self, output: str) -> Problem:
         """Ansible names the key, but not its place."""
-        message = f"Ansible would leave part of this inventory out: {said}"
-        name = re.search(r"[('](.+?)[)']", said)
+        message = f"Ansible would leave part of this inventory out: {output}"
+        name = re.search(r"[('](.+?)[)']", output)
         for file in self._sources.host_files if name else ():
             assert name
             text = read_text(Path(file))
@@ -145,5 +147,5 @@ def _line_quoted_in(cause: str, text: str) -> int | None:
     return None
 
 
-def _complaints(said: str, kind: str = "WARNING|ERROR") -> list[str]:
-    return re.split(rf"\[(?:{kind})\]: ", said)[1:]
+def _complaints(output: str, kind: str = "WARNING|ERROR") -> list[str]:
+    return re.split(rf"\[(?:{kind})\]: ", output)[1:]

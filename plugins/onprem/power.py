@@ -189,8 +189,8 @@ class Power:
         def on_event(event: Mapping[str, Any]) -> None:
             data = event.get("event_data", {})
             if event["event"] in ("runner_on_failed", "runner_on_unreachable"):
-                said = str(data["res"].get("stderr") or data["res"].get("msg", "failed"))
-                last_line = said.strip().rpartition("\n")[2]
+                output = str(data["res"].get("stderr") or data["res"].get("msg", "failed"))
+                last_line = output.strip().rpartition("\n")[2]
                 causes[data["host"]] = f"task {data['task']!r}: {last_line}"
             elif event["event"] == "playbook_on_stats":
                 succeeded.update(set(data["processed"]) - {*data["failures"], *data["dark"]})
@@ -198,10 +198,10 @@ class Power:
         parent = make_private_dir(self._context.directory)
         with tempfile.TemporaryDirectory(dir=parent) as folder:
             playbook = Path(self._settings[name])
-            said = run_playbook(
+            output = run_playbook(
                 self._context.spec, playbook, variables, Path(folder, "run"), on_event
             )
-        error = re.search(r"\[ERROR\]: (.*\S)", said)
+        error = re.search(r"\[ERROR\]: (.*\S)", output)
         unexplained = error[1] if error else "it ran no task for this host"
         failures = {
             instance.name: f"{name} failed for {instance.name}: {causes.get(alias, unexplained)}"

@@ -26,14 +26,14 @@ from rayherd.plugins.ray_adapter.nodes import Nodes, Tags
 LISTING_DELAY_S = 30.0
 
 
-class Launch:
+class Launcher:
     """One request. The caller keeps other launches of its node type out meanwhile."""
 
     def __init__(self, context: Context, nodes: Nodes, request: LaunchRequest) -> None:
         self._journal = LaunchJournal(context.storage)
         self._nodes, self._request = nodes, request
         self._tags = InstanceTags.for_launch(context.spec.name, request).as_dict()
-        self._patience = min(LISTING_DELAY_S, context.spec.timeouts.launch / 2)
+        self._timeout = min(LISTING_DELAY_S, context.spec.timeouts.launch / 2)
         self._record = self._journal.get(request.token)
 
     def run(self, node_type: Mapping[str, Any]) -> dict[str, Tags]:
@@ -69,7 +69,7 @@ class Launch:
             self._save(ids=sorted(made))
 
     def _await_listing(self) -> dict[str, Tags]:
-        deadline, pause = time.monotonic() + self._patience, 0.1
+        deadline, pause = time.monotonic() + self._timeout, 0.1
         while True:
             found = self._ours(self._nodes.listed())
             complete = found and found.keys() >= set(self._record.get("ids", ()))

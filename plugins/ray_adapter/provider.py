@@ -25,7 +25,7 @@ from rayherd.api import (
 )
 from rayherd.plugins.ray_adapter import bootstrap, defaults
 from rayherd.plugins.ray_adapter.bootstrap import Config
-from rayherd.plugins.ray_adapter.launch import Launch
+from rayherd.plugins.ray_adapter.launch import Launcher
 from rayherd.plugins.ray_adapter.nodes import Nodes, Tags
 
 #: Shared by the machines of one group.
@@ -72,7 +72,7 @@ class RayAdapter(Provider):
         self._bootstrap()
         node_type = self.config["available_node_types"][request.node_type]
         with self._turn(f"launch-{request.node_type}"):
-            launched = Launch(self.context, self.nodes, request).run(node_type)
+            launched = Launcher(self.context, self.nodes, request).run(node_type)
             return [self._instance(node, own) for node, own in launched.items()]
 
     def terminate(self, instance_ids: Sequence[str]) -> None:

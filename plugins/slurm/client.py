@@ -78,16 +78,16 @@ class Client:
         _, began, output = done.stdout.partition(f"\n{_BEGIN}\n")
         if done.returncode == 0 and began:
             return output.splitlines()
-        said = "; ".join(done.stderr.strip().splitlines()[-3:])
-        raise self._error(tool, done.returncode, said)
+        output = "; ".join(done.stderr.strip().splitlines()[-3:])
+        raise self._error(tool, done.returncode, output)
 
-    def _error(self, tool: str, code: int, said: str) -> ProviderError:
+    def _error(self, tool: str, code: int, output: str) -> ProviderError:
         where = f"{tool} on {self._host.name}"
         if code == _NOT_FOUND:
             return Misconfigured(f"{where} was not found. Set login_host to a host that has Slurm.")
-        if code != SSH_FAILED or said.startswith(tool):
-            if _AT_A_LIMIT.search(said):
-                return NoCapacity(f"{where}: {said}")
-            if _REFUSED.search(said):
-                return Misconfigured(f"{where}: {said}")
-        return Unavailable(f"{where}: {said or f'exit code {code}'}")
+        if code != SSH_FAILED or output.startswith(tool):
+            if _AT_A_LIMIT.search(output):
+                return NoCapacity(f"{where}: {output}")
+            if _REFUSED.search(output):
+                return Misconfigured(f"{where}: {output}")
+        return Unavailable(f"{where}: {output or f'exit code {code}'}")

@@ -4,6 +4,7 @@ Here every lost worker is the fault of an edit or of the controller, so the goal
 every moment: neither takes a working cluster below its disruption budget.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from rayherd.model.state import Scope
@@ -17,6 +18,8 @@ class EditSimulation(Simulation):
     def __init__(self, seed, verbose=False):
         super().__init__(seed, verbose)
         self._head = None
+        #: Each (node type, version) that a worker has run for soak_s.
+        self._soaked = set()
         # Enough workers for a rollout to take several batches, and sometimes no room for more.
         draw = self.world.random.randint
         types = {
@@ -34,6 +37,7 @@ class EditSimulation(Simulation):
         world = self.world
         if self._head.raylet is None or self._head.stamp.setup != "v0":
             raise Violation("an unattended pass changed the head")
+        self._check_canaries()
         in_service = [m for m in world.serving() if not m.raylet.draining and not m.in_setup]
         short = sum(
             max(0, t.min_workers - sum(m.instance.node_type == t.name for m in in_service))
@@ -41,6 +45,22 @@ class EditSimulation(Simulation):
         )
         if short > self.spec.max_unavailable:
             raise Violation(f"{short} workers are missing, above the budget")
+
+    def _check_canaries(self):
+        """Until a worker has run a version for soak_s, it is unproven and no other gets it."""
+        on_trial = Counter()
+        for machine in self.world.serving():
+            version = machine.instance.node_type, machine.stamp.start.removeprefix("start-")
+            if self.world.now - machine.raylet.started_at >= self.spec.soak_s:
+                self._soaked.add(version)
+            if version[1] not in ("", "v0") and version not in self._soaked:
+                on_trial[version] += 1
+        for (node_type, version), count in on_trial.items():
+            good = self.store.committed.record.rollout.known_good[node_type]
+            if self.revisions.specs[good].node_types[node_type].setup_commands == (version,):
+                raise Violation(f"{version} became known good before its canary had soaked")
+            if count > 1:
+                raise Violation(f"{count} workers run {version}, which no canary has proved")
 
     def mishap(self):
         draw = self.world.random

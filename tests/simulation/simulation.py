@@ -83,7 +83,7 @@ class DirectPlugins:
         except ProviderError as error:
             raise PluginError(str(error)) from error
 
-    def listings(self, needs_offers, attended):
+    def listings(self, needs_offers, afresh):
         return {
             key: fetch_listing(partial(self.ask_provider, key=key), needs_offers)
             for key in self.providers

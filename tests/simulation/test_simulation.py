@@ -8,7 +8,8 @@ from rayherd.planning import planner
 from rayherd.planning.apps import changes
 from rayherd.planning.disruption import budget
 from rayherd.planning.lifecycle import launch, rejoin
-from rayherd.planning.rollout import batches, promotion, revisions
+from rayherd.planning.rollout import batches, promotion
+from rayherd.planning.rules import revisions
 from rayherd.reconciler import observe
 from tests.simulation.edits import EditSimulation
 from tests.simulation.seeds import kind_of, violations
@@ -74,13 +75,13 @@ def test_it_catches_a_canary_that_is_trusted_with_no_soak(monkeypatch):
         promotion, "_has_soaked", lambda view, name: soaked(replace(view, now=view.now + 999), name)
     )
 
-    assert first_violation(EDITS).endswith("above the budget")
+    assert first_violation(EDITS).endswith("before its canary had soaked")
 
 
 def test_it_catches_repairs_that_use_an_unproven_revision(monkeypatch):
     monkeypatch.setattr(revisions, "revision_for_new_nodes", lambda view, _: view.seen.latest)
 
-    assert first_violation(EDITS).endswith("above the budget")
+    assert first_violation(EDITS).endswith("which no canary has proved")
 
 
 def test_it_catches_workers_that_are_restarted_while_a_head_with_storage_is_away(monkeypatch):
@@ -96,8 +97,9 @@ def test_it_catches_an_unattended_drain_that_ends_work(monkeypatch):
 
 
 def test_it_catches_a_plan_that_leaves_out_the_workers(monkeypatch):
-    steps = tuple(step for step in planner.DECIDE if step is not rejoin.announce_restarts)
-    monkeypatch.setattr(planner, "DECIDE", steps)
+    stage = "spend the disruption budget"
+    steps = tuple(step for step in planner.DECIDE[stage] if step is not rejoin.announce_restarts)
+    monkeypatch.setitem(planner.DECIDE, stage, steps)
 
     assert first_violation(EDITS).endswith("which its plan had left out")
 

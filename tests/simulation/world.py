@@ -26,6 +26,7 @@ class Raylet:
     node_id: str
     instance: Instance
     session: str
+    started_at: float
     idle_since: float
     #: When each running task ends.
     tasks: list[float] = field(default_factory=list)
@@ -110,7 +111,7 @@ class World:
         self.stop_ray(machine)
         if machine.instance.is_head:
             self.start_gcs()
-        machine.raylet = Raylet(self.unique(""), machine.instance, self.session, self.now)
+        machine.raylet = Raylet(self.unique(""), machine.instance, self.session, self.now, self.now)
         machine.has_processes, machine.downed = True, False
         self.raylets.append(machine.raylet)
 

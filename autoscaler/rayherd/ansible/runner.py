@@ -65,7 +65,7 @@ def run_playbook(
     runs. `groups` are added to the inventory, in the layout of Ansible's YAML plugin.
     `directory` is a new folder for this run alone, inside `Job.directory` or another private one.
     `on_event` gets each ansible-runner event. `environment` is never written to disk.
-    Returns what Ansible said outside any task, which explains a playbook that did not start.
+    Returns what Ansible printed outside any task, which explains a playbook that did not start.
     """
     if not (chosen := hosts() if callable(hosts) else hosts):
         return ""
@@ -93,13 +93,13 @@ def _run(
 ) -> str:
     import ansible_runner  # Slow, and needed only in jobs.
 
-    said: list[str] = []
+    output: list[str] = []
 
     def handle(event: Mapping[str, Any]) -> bool:
         if event.get("stdout", "").strip() == _LAST_PROMPT:
             return False
         if event["event"] in ("verbose", "error"):
-            said.append(event.get("stdout", ""))
+            output.append(event.get("stdout", ""))
         on_event(event)
         return False  # Keep no artifact.
 
@@ -128,7 +128,7 @@ def _run(
             cancel_callback=cancelled,
             status_handler=lambda *_, **__: saved_environment.unlink(missing_ok=True),
         ).run()
-    return "\n".join(said)
+    return "\n".join(output)
 
 
 def _write_inventory(

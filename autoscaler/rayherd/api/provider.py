@@ -24,6 +24,7 @@ class Provider(Plugin, ABC):
     #: The installer used when the cluster file names none.
     default_installer: ClassVar[str] = "ansible"
     #: A machine outlives `terminate`, so it is given back only once Ray is seen stopped on it.
+    #: Such machines count as owned: they are used before rented ones, and given up after them.
     reuses_hosts: ClassVar[bool] = False
     #: False if something else runs the head; `gcs_address` must then say where it is.
     manages_head: ClassVar[bool] = True

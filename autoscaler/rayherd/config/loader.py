@@ -76,8 +76,12 @@ def load(
     parts = providers.split_off(draft)
     own_providers = {part.name: _choose(part, "provider", registry.provider) for part in parts}
     settings = {"plugin_settings": _attempt(draft, ("plugins",), registry.settings_rules) or {}}
+    # The keys of an installer that could not be found are not known to be wrong.
+    maybe_its = {} if installer else {key: {"nullable": True} for key in draft.config}
     _run_plugin_code(
-        draft, provider, lambda: validate(draft, cluster_schema(provider, installer) | settings)
+        draft,
+        provider,
+        lambda: validate(draft, maybe_its | cluster_schema(provider, installer) | settings),
     )
     for part in parts:
         _validate_part(part, own_providers[part.name], installer)

@@ -270,7 +270,11 @@ def cluster_schema(provider: type[Provider] | None, installer: type[Installer] |
             "dict",
             "Kinds of node, by name.",
             keysrules={"type": "string"},
-            valuesrules={"type": "dict", "schema": node_type, "allow_unknown": provider is None},
+            valuesrules={
+                "type": "dict",
+                "schema": node_type,
+                "allow_unknown": provider is None,
+            },
         ),
     }
 

@@ -40,6 +40,37 @@ class Policy:
         return self.scope is not None
 
     @property
+    def trusts_edits(self) -> bool:
+        """An operator has seen the plan, so the files apply as they are, however much changed."""
+        return self.attended
+
+    @property
+    def waits_for_soak(self) -> bool:
+        """With an operator there to watch, it is enough that a canary has joined."""
+        return not self.attended
+
+    @property
+    def obeys_halts(self) -> bool:
+        """Pauses, and halts of repair, are meant for passes that nobody watches."""
+        return not self.attended
+
+    @property
+    def owes_an_answer(self) -> bool:
+        """The command has to end and say how it went, so it waits only for work in progress."""
+        return self.attended
+
+    @property
+    def looks_afresh(self) -> bool:
+        """It asks hosts and providers again, where cron makes do with recent answers."""
+        return self.attended
+
+    def before_command(self, time: float) -> bool:
+        return self.attended and time < self.since
+
+    def during_command(self, time: float) -> bool:
+        return self.attended and time >= self.since
+
+    @property
     def may_start_nodes(self) -> bool:
         """No kind of `down` does."""
         return self.scope in (None, Scope.FULL)

@@ -20,7 +20,7 @@ from rayherd.model.phases import Phase
 from rayherd.monitoring.ray_dashboard import autoscaler_metrics
 from rayherd.monitoring.summary import app_phase, node_phase, resources
 from rayherd.monitoring.targets import scrape_targets
-from rayherd.planning.checks.diagnosis import sick_hosts
+from rayherd.planning.rules.sick import sick_hosts
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.state.store import StateError
 

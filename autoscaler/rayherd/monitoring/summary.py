@@ -14,7 +14,7 @@ from rayherd.model.node import Node
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.sizing import Unmet
 from rayherd.model.state import ClusterState, host_key
-from rayherd.planning.checks.diagnosis import checks_of, sick_hosts
+from rayherd.planning.rules.sick import checks_of, sick_hosts
 from rayherd.reconciler.cluster import Pass
 
 UNKNOWN = "unknown"

@@ -8,7 +8,7 @@ from rayherd.model.failures import Backoff
 from rayherd.model.install import Failure, Fault
 from rayherd.model.node import Node
 from rayherd.model.state import host_key, type_key
-from rayherd.planning.decisions import Decisions, NodeFailed, SetEntry
+from rayherd.planning.decisions import BACKOFFS, Decisions, NodeFailed
 from rayherd.planning.view import ClusterView
 
 FIRST_DELAY_S = 10.0
@@ -37,7 +37,7 @@ def record(view: ClusterView, node: Node, failure: Failure) -> NodeFailed:
     delay = min(delay_after(count), longest)
     first_death = failure.step == DIED and count == 1
     # What began before `up` did is not `up`'s own try, which comes at once.
-    before_up = view.policy.attended and node.job.since < view.policy.since
+    before_up = view.policy.before_command(node.job.since)
     until = view.now + (0 if first_death or before_up else delay)
     host = node.name if node.has_host else ""
     backoff = Backoff(
@@ -58,7 +58,7 @@ def is_in_force(view: ClusterView, backoff: Backoff | None) -> bool:
     if backoff is None or backoff.recovered:
         return False
     # An operator who waits gets one try at each host, and then an answer.
-    tried = view.policy.attended and backoff.until > backoff.failed_at >= view.policy.since
+    tried = view.policy.during_command(backoff.failed_at) and backoff.until > backoff.failed_at
     return tried or view.now < backoff.until
 
 
@@ -73,15 +73,15 @@ def succeed(view: ClusterView, node: Node) -> Decisions:
         backoff = view.state.backoffs.get(key)
         # Another node of the same batch proves nothing about what has failed since.
         if backoff and (backoff.host == node.name or backoff.failed_at < node.job.since):
-            yield SetEntry("backoffs", key, replace(backoff, recovered=True))
+            yield BACKOFFS.set(key, replace(backoff, recovered=True))
 
 
 def lift_all(view: ClusterView) -> Decisions:
     for key, backoff in view.state.backoffs.items():
-        yield SetEntry("backoffs", key, replace(backoff, recovered=True))
+        yield BACKOFFS.set(key, replace(backoff, recovered=True))
 
 
 def forget_old_failures(view: ClusterView) -> Decisions:
     for key, backoff in view.state.backoffs.items():
         if view.now >= backoff.until + MEMORY_S or backoff.node_type not in view.spec.node_types:
-            yield SetEntry("backoffs", key, None)
+            yield BACKOFFS.remove(key)

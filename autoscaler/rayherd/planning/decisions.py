@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 # Like a frozen dataclass, but far quicker to define, which every cron pass has to do.
 from msgspec import Struct
 
+from rayherd.model.apps import AppRecord
+from rayherd.model.checks import CheckRun, HostHealth
+from rayherd.model.cordons import Cordons
 from rayherd.model.events import Event, Notice, Severity
-from rayherd.model.failures import Backoff
+from rayherd.model.failures import Backoff, Death, RepairHalt
 from rayherd.model.install import Step
 from rayherd.model.machines import Instance
 from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Action, Change
+from rayherd.model.revisions import RevisionRecord, Rollout
 from rayherd.model.sizing import MachineClass, Sizing
-from rayherd.model.state import ClusterState
+from rayherd.model.state import ClusterState, HostRecord, Intent, Size
+
+Entry = TypeVar("Entry")
 
 # Changes to the state
 
@@ -45,18 +51,58 @@ class NodeFailed(Struct, frozen=True):
     backoff: Backoff
 
 
-class SetEntry(Struct, frozen=True):
-    """Set an entry of one of the state's tables, such as "hosts", or with None remove it."""
+class Table(Struct, Generic[Entry], frozen=True):
+    """One of the mappings of `ClusterState`. Its type says what an entry holds."""
 
-    table: str
+    name: str
+
+    def set(self, key: str, entry: Entry) -> SetEntry[Entry]:
+        return SetEntry(self, key, entry)
+
+    def remove(self, key: str) -> SetEntry[Entry]:
+        return SetEntry(self, key, None)
+
+
+HOSTS: Table[HostRecord] = Table("hosts")
+BACKOFFS: Table[Backoff] = Table("backoffs")
+SIZES: Table[Size] = Table("sizes")
+REVISIONS: Table[RevisionRecord] = Table("revisions")
+APPS: Table[AppRecord] = Table("apps")
+HEALTH: Table[HostHealth] = Table("health")
+CHECK_RUNS: Table[CheckRun] = Table("check_runs")
+
+
+class SetEntry(Struct, Generic[Entry], frozen=True):
+    table: Table[Entry]
     key: str
-    value: object
+    #: None removes the entry.
+    entry: Entry | None
+
+
+class RecordChanges(TypedDict, total=False):
+    """The fields of `ClusterRecord` that a step may set."""
+
+    intent: Intent
+    path: str
+    session: str
+    epoch: int
+    ray_missed_at: float
+    has_current_defaults: bool
+    head_addresses: tuple[str, ...]
+    stopped_ray_nodes: frozenset[str]
+    probe_job: str
+    probe_since: float
+    check_job: str
+    app_job: str
+    app_job_since: float
+    cordons: Cordons
+    rollout: Rollout
+    deaths: tuple[Death, ...]
+    repair_halt: RepairHalt | None
 
 
 class UpdateRecord(Struct, frozen=True):
-    """Set fields of the `ClusterRecord`."""
-
-    changes: Mapping[str, Any]
+    changes: RecordChanges
 
 
 class IgnoreRayNode(Struct, frozen=True):
@@ -83,7 +129,7 @@ class Leftovers(Struct, frozen=True):
 
 
 class RemovalRefused(Struct, frozen=True):
-    """So many workers have left the cluster file that it is not believed."""
+    """So many workers have left the cluster file that it is not trusted."""
 
     node_ids: frozenset[str]
 
@@ -116,7 +162,7 @@ Decision = (
     | MoveNode
     | UpdateNode
     | NodeFailed
-    | SetEntry
+    | SetEntry[Any]
     | UpdateRecord
     | IgnoreRayNode
     | ExpectNewHead
@@ -133,7 +179,7 @@ Decision = (
 Decisions = Iterator[Decision]
 
 
-def update_record(**changes: Any) -> UpdateRecord:
+def update_record(**changes: Unpack[RecordChanges]) -> UpdateRecord:
     return UpdateRecord(changes)
 
 

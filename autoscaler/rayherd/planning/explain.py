@@ -74,8 +74,8 @@ def _bookkeeping(decision: Decision) -> str:
     match decision:
         case UpdateNode(node):
             return f"update the record of {node.name}"
-        case SetEntry(table, key, value):
-            return f"{'remove' if value is None else 'set'} {key} in {table}"
+        case SetEntry(table, key, entry):
+            return f"{'remove' if entry is None else 'set'} {key} in {table.name}"
         case UpdateRecord(changes):
             return f"update {', '.join(changes)}"
     return ""

@@ -14,9 +14,9 @@ from rayherd.model.sizing import MachineClass
 from rayherd.model.spec import NodeType
 from rayherd.model.state import host_key, type_key
 from rayherd.planning import backoff
-from rayherd.planning.checks.diagnosis import sick_hosts
-from rayherd.planning.disruption.removed import kept_despite_the_file
-from rayherd.planning.rollout.revisions import host_stamp, revision_for_new_nodes
+from rayherd.planning.rules.removed import kept_despite_the_file
+from rayherd.planning.rules.revisions import host_stamp, revision_for_new_nodes
+from rayherd.planning.rules.sick import sick_hosts
 from rayherd.planning.text import digest
 from rayherd.planning.view import ClusterView
 

@@ -12,8 +12,8 @@ from rayherd.model.spec import ClusterSpec
 from rayherd.planning.disruption.budget import allowance
 from rayherd.planning.lifecycle.rejoin import head_keeps_its_workers
 from rayherd.planning.members import members
-from rayherd.planning.rollout.outdated import Remedy, difference
-from rayherd.planning.rollout.revisions import wanted_stamp
+from rayherd.planning.rules.outdated import Remedy, difference
+from rayherd.planning.rules.revisions import wanted_stamp
 from rayherd.planning.view import ClusterView
 
 

@@ -7,15 +7,16 @@ The next step reads the view with those decisions applied. This file alone state
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from rayherd.model.events import Event, Notice
 from rayherd.model.passes import Action, Change, Plan, Policy, Snapshot
 from rayherd.model.sizing import Sizing
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState
-from rayherd.planning import backoff, clock, cordons, intent, ownership, scaling
+from rayherd.planning import backoff, clock, cordons, intent, jobs, ownership, scaling
 from rayherd.planning.apps import changes, records, status
 from rayherd.planning.checks import results
 from rayherd.planning.decisions import AddNode, Decision, MoveNode, NodeFailed, Sized
@@ -27,7 +28,6 @@ from rayherd.planning.lifecycle import (
     head,
     install,
     interruptions,
-    jobs,
     launch,
     listing,
     liveness,
@@ -43,112 +43,141 @@ from rayherd.planning.status import health, notices, progress
 from rayherd.planning.view import ClusterView
 
 PlanningStep = Callable[[ClusterView], Iterable[Decision]]
+Stages = Mapping[str, tuple[PlanningStep, ...]]
 
-#: What has happened. `status` shows the state as these steps leave it.
-OBSERVE: tuple[PlanningStep, ...] = (
-    clock.rewind_timers,  # First: every later step compares stored times with the clock.
-    intent.record_intent,
-    intent.record_defaults,
-    intent.record_cluster_file,
-    cordons.share_cordons,
-    promotion.record_new_revision,
-    # Jobs were read before anything else, so what follows is newer and may overrule them.
-    release.record_releases,
-    launch.record_launches,
-    install.record_installs,
-    install.record_updates,
-    stop.record_stops,
-    probes.record_probes,
-    results.record_checks,
-    listing.record_listing,
-    interruptions.release_ended_machines,
-    listing.detect_vanished_machines,
-    listing.follow_boots,
-    adoption.adopt_machines,  # Before Ray's list is read, which then shows them running.
-    ownership.remember_head_address,
-    liveness.record_session,  # Before deaths: the workers of an earlier head have not died.
-    liveness.record_exits,
-    head.stop_exposed_head,  # Before it could count as running.
-    rejoin.confirm_workers,
-    liveness.detect_dead_nodes,
-    liveness.detect_live_nodes,
-    liveness.follow_joins,
-    halt.halt_failed_rollout,  # Before promotion: a canary that has just failed proves nothing.
-    promotion.promote_proven,
-    halt.clear_needless_halt,
-    repair.halt_repair,
-    repair.resume_repair,
-    backoff.forget_old_failures,
-    results.forget_old_results,
-    records.forget_apps_of_a_stopped_cluster,
-    records.record_deployments,  # After the session: a job may have been lost with the last.
-    records.record_app_states,
-)
+#: What has happened. `status` shows the state as these stages leave it.
+OBSERVE: Stages = {
+    "read the command and the files": (
+        clock.rewind_timers,  # First: every later step compares stored times with the clock.
+        intent.record_intent,
+        intent.record_defaults,
+        intent.record_cluster_file,
+        cordons.share_cordons,
+        promotion.record_new_revision,
+    ),
+    # Jobs were read before anything else, so the stages that follow may overrule them.
+    "read finished jobs": (
+        release.record_releases,
+        launch.record_launches,
+        install.record_installs,
+        install.record_updates,
+        stop.record_stops,
+        probes.record_probes,
+        results.record_checks,
+    ),
+    "read the providers": (
+        listing.record_listing,
+        interruptions.release_ended_machines,
+        listing.detect_vanished_machines,
+        listing.follow_boots,
+        adoption.adopt_machines,  # Before Ray's list is read, which then shows them running.
+        ownership.remember_head_address,
+    ),
+    "read Ray": (
+        liveness.record_session,  # Before deaths: the workers of an earlier head have not died.
+        liveness.record_exits,
+        head.stop_exposed_head,  # Before it could count as running.
+        rejoin.confirm_workers,
+        liveness.detect_dead_nodes,
+        liveness.detect_live_nodes,
+        liveness.follow_joins,
+    ),
+    "judge the rollout and the repairs": (
+        halt.halt_failed_rollout,  # Before promotion: a canary that has just failed proves nothing.
+        promotion.promote_proven,
+        halt.clear_needless_halt,
+        repair.halt_repair,
+        repair.resume_repair,
+        backoff.forget_old_failures,
+        results.forget_old_results,
+    ),
+    # After Ray's session is known: a job may have been lost with the last one.
+    "read the applications": (
+        records.forget_apps_of_a_stopped_cluster,
+        records.record_deployments,
+        records.record_app_states,
+    ),
+}
 
 #: What should happen, and the jobs that make it so.
-DECIDE: tuple[PlanningStep, ...] = (
-    drain.follow_drains,
-    interruptions.drain_preempted_machines,
-    intent.take_down,
-    # The head comes before the workers, which cannot join without it.
-    head.retire_extra_heads,
-    head.record_first_probe_of_head,
-    head.replace_head,
-    head.time_frozen_gcs,
-    head.repair_head,
-    head.restart_outdated_head,
-    head.launch_head,
-    rejoin.rejoin_workers,
-    # Nominated before scaling, which then makes up for them. They get the budget first.
-    removed.nominate_removed,
-    removed.nominate_drained,
-    sick.nominate_sick,
-    deadlines.set_deadlines,
-    repair.repair_workers,  # Before scaling too, which finds a spare for those it gives up.
-    scaling.scale_to_demand,
-    unneeded.nominate_unneeded,
+DECIDE: Stages = {
+    "go on with what is leaving": (
+        drain.follow_drains,
+        interruptions.drain_preempted_machines,
+        intent.take_down,
+    ),
+    # Before the workers, which cannot join without it.
+    "keep the head": (
+        head.retire_extra_heads,
+        head.record_first_probe_of_head,
+        head.replace_head,
+        head.time_frozen_gcs,
+        head.repair_head,
+        head.restart_outdated_head,
+        head.launch_head,
+        rejoin.rejoin_workers,
+    ),
+    # Before scaling, which then makes up for them. They get the disruption budget first.
+    "take out or repair workers": (
+        removed.nominate_removed,
+        removed.nominate_drained,
+        sick.nominate_sick,
+        deadlines.set_deadlines,
+        repair.repair_workers,
+    ),
+    "scale": (scaling.scale_to_demand, unneeded.nominate_unneeded),
     # After scaling: demand has the first call on spare hosts.
-    batches.choose_canary_from_zero,
-    batches.finish_replacements,
-    batches.advance_rollout,
-    mounts.update_in_place,
-    budget.apply_budget,  # After every step that nominates.
-    batches.queue_successors,
-    rejoin.announce_restarts,
-    stop.retire_leavers,
+    "roll out": (
+        batches.choose_canary_from_zero,
+        batches.finish_replacements,
+        batches.advance_rollout,
+        mounts.update_in_place,
+    ),
+    # After every step that nominates a worker.
+    "spend the disruption budget": (
+        budget.apply_budget,
+        batches.queue_successors,
+        rejoin.announce_restarts,
+        stop.retire_leavers,
+    ),
     # Every node now has its phase, so those that wait for the same thing share a job.
-    jobs.cancel_jobs,
-    launch.batch_launches,
-    launch.start_launches,
-    release.start_releases,
-    install.skip_installs,
-    install.install_head,  # Before the workers' job, which waits for this one.
-    install.install_workers,
-    stop.retry_failed_stops,
-    stop.start_stops,
-    probes.start_probes,
-    results.start_checks,
-    changes.deploy_apps,  # After the nodes: a head that is to restart gets none.
-    # What is still wrong after all that.
-    notices.report_infeasible_demand,
-    notices.report_stuck_nodes,
-    notices.report_queued_nodes,
-    notices.report_old_defaults,
-    notices.report_hosts_left_by_down,
-    halt.report_rollout,
-    sick.report_health_checks,
-    notices.report_shortfall,
-    promotion.promote_after_up,  # `up` has succeeded only if no step reported an error,
-    status.report_apps,  # but an application's failure says nothing about the nodes' revision.
-)
+    "start jobs": (
+        jobs.cancel_jobs,
+        launch.batch_launches,
+        launch.start_launches,
+        release.start_releases,
+        install.skip_installs,
+        install.install_head,  # Before the workers' job, which waits for this one.
+        install.install_workers,
+        stop.retry_failed_stops,
+        stop.start_stops,
+        probes.start_probes,
+        results.start_checks,
+        changes.deploy_apps,  # After the nodes: a head that is to restart gets none.
+    ),
+    "report what is still wrong": (
+        notices.report_infeasible_demand,
+        notices.report_stuck_nodes,
+        notices.report_queued_nodes,
+        notices.report_old_defaults,
+        notices.report_hosts_left_by_down,
+        halt.report_rollout,
+        sick.report_health_checks,
+        notices.report_shortfall,
+        promotion.promote_after_up,  # `up` has succeeded only if no step reported an error,
+        status.report_apps,  # but an application's failure says nothing about the nodes' revision.
+    ),
+}
 
-#: In place of those, for a partial `up`, which runs the playbook itself.
-DRAIN: tuple[PlanningStep, ...] = (
-    drain.follow_drains,
-    deadlines.set_deadlines,
-    removed.nominate_for_partial_up,
-    budget.apply_budget,
-)
+#: In place of `DECIDE`, for a partial `up`, which runs the playbook itself.
+DRAIN: Stages = {
+    "drain": (
+        drain.follow_drains,
+        deadlines.set_deadlines,
+        removed.nominate_for_partial_up,
+        budget.apply_budget,
+    )
+}
 
 
 def plan(
@@ -174,9 +203,9 @@ def plan(
     )
 
 
-def _run(steps: Iterable[PlanningStep], view: ClusterView) -> ClusterView:
+def _run(stages: Stages, view: ClusterView) -> ClusterView:
     explain = logging.getLogger("rayherd").isEnabledFor(logging.INFO)
-    for step in steps:
+    for step in chain(*stages.values()):
         decisions = list(step(view))
         if explain:
             log_decisions(step.__name__, decisions)

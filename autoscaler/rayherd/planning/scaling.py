@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Set
 from dataclasses import replace
 
 from rayherd.model.demand import Demand, Gang, RayNode, RayState, RayStatus
@@ -13,13 +12,13 @@ from rayherd.model.sizing import Capacity, Expense, Sizing, SizingRequest, Unmet
 from rayherd.model.spec import NodeType
 from rayherd.model.state import Scope, host_key, type_key
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, Sized
-from rayherd.planning.disruption.removed import kept_despite_the_file
 from rayherd.planning.launch_options import LaunchOptions, declared, launch_options
 from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import has_a_head_to_join
 from rayherd.planning.lifecycle.interruptions import displaced_work
 from rayherd.planning.lifecycle.probes import is_awaited
-from rayherd.planning.rollout.outdated import canaries
+from rayherd.planning.rules.idle import idle_times
+from rayherd.planning.rules.removed import kept_despite_the_file
 from rayherd.planning.scheduler import schedule
 from rayherd.planning.transitions import queue_worker
 from rayherd.planning.view import ClusterView, RaySeen
@@ -90,7 +89,7 @@ def _capacities(
     nominated = {candidate.node_id for candidate in view.decided(DisruptionCandidate)}
     not_in_the_file = kept_despite_the_file(view)
     worker_types = {node_type.name for node_type in view.spec.worker_types}
-    protected = _kept_however_idle(view)
+    idle = dict(idle_times(view))
     capacities: list[Capacity] = []
     leaving: Counter[str] = Counter()
     ours: set[str] = set()
@@ -108,10 +107,10 @@ def _capacities(
             leaving[node.node_type] += _holds_a_place(view, node)
         elif _waits_for_a_failed_provider(view, node):
             leaving[node.node_type] += 1  # Its work is better off elsewhere.
-        elif ray and alive and (node.phase in SERVING or has_no_deadline(node)):
-            capacities.append(_running(view, ray, node, alive, protected))
+        elif alive and (node.phase in SERVING or has_no_deadline(node)):
+            capacities.append(_running(view, node, alive, idle.get(node.id)))
         else:
-            capacities.append(_on_its_way(view, options, node))
+            capacities.append(_on_its_way(view, options, node, idle.get(node.id)))
     capacities += [
         Capacity(n.node_id, n.node_type, n.total, n.available, n.labels, n.gangs, is_worker=False)
         for n in (ray.nodes if ray else ())
@@ -136,25 +135,7 @@ def _waits_for_a_failed_provider(view: ClusterView, node: Node) -> bool:
     return failed and not (node.is_head or node.instance or node.job.id)
 
 
-def _kept_however_idle(view: ClusterView) -> set[str]:
-    """The ids of the nodes that only the rollout may keep or stop."""
-    pairs = [(node.id, node.replaces) for node in view.nodes() if node.replaces]
-    return {node.id for node in canaries(view)}.union(*pairs)
-
-
-def _running(
-    view: ClusterView, ray: RayState, node: Node, alive: RayNode, protected: Set[str]
-) -> Capacity:
-    idle = (
-        alive.status is RayStatus.IDLE
-        and node.phase is Phase.RUNNING
-        # A driver does not make its node busy, but dies with it.
-        and ray.drivers is not None
-        and alive.node_id not in ray.drivers
-        and node.name not in view.cordons
-        and node.id not in protected
-        and view.sees(node.provider)
-    )
+def _running(view: ClusterView, node: Node, alive: RayNode, idle_s: float | None) -> Capacity:
     node_type = view.spec.node_types.get(node.node_type)
     available = alive.total if view.now - node.ray.joined_at < DEMAND_LAG_S else alive.available
     return Capacity(
@@ -164,13 +145,15 @@ def _running(
         {} if alive.status is RayStatus.DRAINING else available,
         alive.labels or (node_type.labels if node_type else {}),
         alive.gangs,
-        idle_s=alive.idle_s if idle else None,
+        idle_s=idle_s,
         is_worker=not node.is_head,
         group=node.instance.group if node.instance else "",
     )
 
 
-def _on_its_way(view: ClusterView, options: LaunchOptions, node: Node) -> Capacity:
+def _on_its_way(
+    view: ClusterView, options: LaunchOptions, node: Node, idle_s: float | None
+) -> Capacity:
     size = options.sizes.get(host_key(node.name)) or options.sizes.get(type_key(node.node_type))
     resources, labels = (size.resources, size.labels) if size else ({}, {})
     return Capacity(
@@ -180,7 +163,7 @@ def _on_its_way(view: ClusterView, options: LaunchOptions, node: Node) -> Capaci
         resources,
         labels,
         running=False,
-        idle_s=view.now - node.since if node.is_queued_by_provider and not node.replaces else None,
+        idle_s=idle_s,
         is_worker=not node.is_head,
         group=node.instance.group if node.instance else "",
     )

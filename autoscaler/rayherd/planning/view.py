@@ -234,8 +234,8 @@ def _apply(state: ClusterState, decisions: Sequence[Decision], seen: Snapshot) -
                 put("nodes", node.id, node)
             case NodeFailed(_, key, backoff):
                 put("backoffs", key, backoff)
-            case SetEntry(table, key, value):
-                put(table, key, value)
+            case SetEntry(table, key, entry):
+                put(table.name, key, entry)
             case UpdateRecord(changes):
                 record = replace(record, **changes)
             case IgnoreRayNode(ray_node_id):

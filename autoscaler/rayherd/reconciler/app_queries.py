@@ -34,7 +34,7 @@ def read_apps(
         adapters.link.forget_dashboard()
         raise DashboardError(mask(str(error))) from error
     packages = {}
-    for app in spec.apps.values() if policy.attended else ():
+    for app in spec.apps.values() if policy.looks_afresh else ():
         with contextlib.suppress(OSError):  # Its deployment says what is wrong.
             if app.working_dir:
                 packages[app.name] = _package_uri(adapters, app, head, policy.since)

@@ -20,7 +20,7 @@ from rayherd.model.state import ClusterState, HostRecord, Scope
 from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import is_unexamined
 from rayherd.planning.members import routed
-from rayherd.planning.rollout.revisions import describe
+from rayherd.planning.rules.revisions import describe
 from rayherd.ray_client.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.listings import Listing, attribute, held_by
@@ -73,7 +73,7 @@ class Observation:
     def snapshot(self) -> Snapshot:
         plugins = self._plugins
         # Once the cluster is down, cron has nothing to ask anyone.
-        if self._scope is Scope.DOWN and not self._policy.attended and not self._state.nodes:
+        if self._scope is Scope.DOWN and not self._policy.looks_afresh and not self._state.nodes:
             return Snapshot(plugins.traits, self._jobs, notices=self._notices)
         self._ask_providers()
         self._use_defaults(self._state.record.old_defaults)
@@ -188,7 +188,7 @@ class Observation:
     def _ask_providers(self) -> None:
         plugins, nodes = self._plugins, self._state.nodes.values()
         on_record = {n.instance.id: n.instance.provider for n in nodes if n.instance}
-        listings = plugins.listings(self._scope is not Scope.DOWN, self._policy.attended)
+        listings = plugins.listings(self._scope is not Scope.DOWN, self._policy.looks_afresh)
         specs = {key: listings[key].spec or each.spec for key, each in plugins.providers.items()}
         self._listings = attribute(listings, specs, on_record)
         needed = {"", *plugins.installer.spec.providers, *(node.provider for node in nodes)}
@@ -293,12 +293,12 @@ class Observation:
                 node, record, head.name in self._pool, self._now
             )
         # If this command has probed it already, it need not wait for the host again.
-        probed = self._policy.attended and record and record.probed_at >= self._policy.since
+        probed = record and self._policy.during_command(record.probed_at)
         return head.ready and not probed
 
     def _files_are_due(self, record: HostRecord | None) -> bool:
         probed_at = record.probed_at if record else 0.0
-        if self._policy.attended:
+        if self._policy.looks_afresh:
             return probed_at < self._policy.since
         return self._spec.sync_continuously and self._now - probed_at > _SYNCED_FILES_INTERVAL_S
 

@@ -82,7 +82,7 @@ class Plugins:
         provider = self.providers[key]
         return self._call(type(provider), lambda: call(provider))
 
-    def listings(self, needs_offers: bool, attended: bool) -> dict[str, Listing]:
+    def listings(self, needs_offers: bool, afresh: bool) -> dict[str, Listing]:
         """Each provider's, by key. It also lets them fill in the spec."""
         fetches = {
             key: partial(fetch_listing, partial(self.ask_provider, key=key), needs_offers)
@@ -92,7 +92,7 @@ class Plugins:
             listings = {"": fetches[""]()}
         else:
             for key, provider in self.providers.items():
-                always = attended or provider.instant
+                always = afresh or provider.instant
                 self._pollers[key].refresh(fetches[key], 0 if always else provider.poll_interval_s)
             # A command that only looks has no other work to get on with.
             wait = self.provider.context.read_only

@@ -10,7 +10,7 @@ from rayherd.model.phases import Phase
 from rayherd.model.revisions import Revision
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState
-from rayherd.planning.rollout.revisions import describe
+from rayherd.planning.rules.revisions import describe
 from rayherd.reconciler.plugins import Plugins
 from rayherd.registry import PluginError
 from rayherd.state.revision_files import RevisionFiles

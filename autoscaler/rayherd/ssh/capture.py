@@ -27,5 +27,5 @@ def capture(
         return Result(command, SSH_FAILED, "", f"no answer within {timeout:g} s")
     except FileNotFoundError:
         return Result(command, SSH_FAILED, "", f"{command[0]} is not installed on the controller")
-    said = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
-    return Result(command, done.returncode, *said)
+    output = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
+    return Result(command, done.returncode, *output)

@@ -285,3 +285,12 @@ def test_validate_looks_at_local_files_unless_told_not_to():
 
     assert [(p["line"], p["key"]) for p in report["problems"]] == [(2, "file_mounts./a")]
     assert "is valid" in rayherd("validate", Path("cluster.yaml"), "--schema-only").stdout
+
+
+@pytest.mark.parametrize("mistake", ["provider: {type: LOCAL}", "installer: {type: Ansible}"])
+def test_a_misspelt_plugin_is_one_error_and_its_keys_are_not_called_unknown(mistake):
+    text = mistake if mistake.startswith("provider") else f"{LOCAL}\n{mistake}"
+
+    (message,) = refusal(f"{text}\ntls: false\nruntime: {{python: '3.12'}}\ntasks: {{}}\n")
+
+    assert ".type: no plugin offers" in message

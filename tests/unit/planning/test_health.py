@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import get_type_hints
 
 import pytest
 from hypothesis import given
@@ -13,8 +14,9 @@ from rayherd.model.failures import Backoff, Death
 from rayherd.model.install import Failure, Fault, HostFacts, Outcome, Stamp
 from rayherd.model.passes import Adopt, Drain, Policy, ShareCordons
 from rayherd.model.phases import Phase
-from rayherd.model.state import HostRecord, Scope
+from rayherd.model.state import ClusterRecord, HostRecord, Scope
 from rayherd.planning import planner
+from rayherd.planning.decisions import RecordChanges
 from rayherd.planning.lifecycle.repair import TRIAL_INTERVAL_S
 from tests.unit.planning.builders import NOW, STAMP, UP, Scene, codes, instance, phases
 
@@ -52,7 +54,9 @@ def test_growing_for_demand_is_no_outage_unless_the_new_workers_fail():
     assert replace(scene).keep(scene.plan()).plan().health.healthy
 
     scene.backoffs = {"host/a": Backoff(1, NOW, NOW + 60, DIED, "worker", "a")}
-    assert not scene.plan().health.healthy
+    assert scene.plan().health.causes == (
+        "work is waiting, and the workers that it needs fail to start",
+    )
 
 
 def test_a_drained_host_is_missing_on_purpose():
@@ -239,7 +243,11 @@ def test_a_rescan_adopts_and_reads_stamps_but_changes_no_host():
     assert stamps == {"head": "v1", "a": "v2", "b": "v1", "c": "v2"}
 
 
-@pytest.mark.parametrize("step", [*planner.OBSERVE, *planner.DECIDE], ids=lambda s: s.__name__)
+@pytest.mark.parametrize(
+    "step",
+    [step for steps in (planner.OBSERVE | planner.DECIDE).values() for step in steps],
+    ids=lambda s: s.__name__,
+)
 def test_no_step_changes_the_view_that_it_reads(step):
     scene = Scene("abc", spare="d", min_workers=4).edit(start="v2").in_ray("a", RayStatus.DEAD)
     view = scene.view(UP)
@@ -255,3 +263,20 @@ def test_the_log_names_the_step_and_the_reason_of_each_decision(caplog):
 
     assert "detect_dead_nodes: a is now lost: Ray no longer lists it alive" in caplog.messages
     assert "repair_workers: restart a, because its raylet has died" in caplog.messages
+
+
+def test_a_retry_of_a_failed_start_says_that_it_is_one():
+    failure = Failure(Fault.FAILED, "start command 2 of 2 exited with 1", "start")
+    scene = Scene("", ray_visible=False)
+    scene.update(["head"], phase=Phase.ALLOCATED, reason=failure.summary)
+    scene.backoffs = {"host/head": Backoff(1, NOW - 99, NOW - 9, failure, "head", "head")}
+
+    events = scene.plan(probes={"id-head": Outcome("id-head", facts=HostFacts())}).events
+
+    assert [(event.kind, event.reason) for event in events] == [
+        ("installing", "trying again after a failed start (attempt 2)")
+    ]
+
+
+def test_steps_may_set_only_fields_that_the_record_has_with_their_types():
+    assert get_type_hints(RecordChanges).items() <= get_type_hints(ClusterRecord).items()

@@ -12,7 +12,7 @@ from rayherd.model.phases import Phase
 from rayherd.model.revisions import RevisionStatus
 from rayherd.model.spec import ClusterSpec, NodeType
 from rayherd.planning import amendments
-from rayherd.planning.rollout.revisions import describe
+from rayherd.planning.rules.revisions import describe
 from tests.unit.planning.builders import NOW, UP, Scene, codes, instance, phases
 
 SOAK_S = 45
@@ -291,7 +291,9 @@ def test_with_broken_files_repairs_go_on_and_nothing_is_rolled_out():
     st.integers(1, 6),
     st.sampled_from([0, SOAK_S]),
 )
-def test_whatever_is_updated_or_dead_a_rollout_keeps_to_the_budget(updated, dead, budget, alive_s):
+def test_whatever_is_updated_or_dead_a_rollout_takes_as_many_as_it_may(
+    updated, dead, budget, alive_s
+):
     scene = Scene("abcdef", min_workers=6, settings={"max_unavailable": budget}).edit(start="v2")
     for name in updated:
         with_canary(scene, name, alive_s)
@@ -299,7 +301,14 @@ def test_whatever_is_updated_or_dead_a_rollout_keeps_to_the_budget(updated, dead
     result = scene.in_ray(dead, RayStatus.DEAD).plan()
 
     drains = [action for action in result.actions if isinstance(action, Drain)]
-    assert len(drains) <= max(0, budget - len(dead))
+    canaries, outdated = updated - dead, set("abcdef") - updated - dead
+    if updated & dead:
+        wanted = len(canaries)  # One has died, so the others are rolled back.
+    elif canaries:
+        wanted = len(outdated) if alive_s == SOAK_S else 0
+    else:
+        wanted = 1
+    assert len(drains) == min(wanted, max(0, budget - len(dead)))
     assert "head" not in phases(result)
 
 

@@ -137,9 +137,11 @@ def _fetch_logs(installer: Installer, node: Instance, archive: Archive) -> str:
                 command, input=b"", stdout=received, stderr=subprocess.PIPE, timeout=_HOST_TIMEOUT_S
             )
             if done.returncode:
-                said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                output = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 is_silent = done.returncode == SSH_FAILED
-                return f"{'it cannot be reached' if is_silent else 'it has no Ray logs'} ({said})."
+                return (
+                    f"{'it cannot be reached' if is_silent else 'it has no Ray logs'} ({output})."
+                )
             _copy_logs(received, archive, f"nodes/{file_name(node.name)}")
         except subprocess.TimeoutExpired:
             return f"its logs did not arrive within {_HOST_TIMEOUT_S} s."

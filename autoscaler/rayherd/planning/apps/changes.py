@@ -9,10 +9,10 @@ from rayherd.model.apps import ACTIVE, App, AppOrder, AppPhase, AppRecord, AppsS
 from rayherd.model.events import Event
 from rayherd.model.passes import Change, DeployApps
 from rayherd.model.phases import ON_ITS_WAY, SERVING
+from rayherd.planning import jobs
 from rayherd.planning.apps.records import deployed_as, move
-from rayherd.planning.decisions import Decision, Decisions, SetEntry, update_record
-from rayherd.planning.lifecycle import jobs
-from rayherd.planning.status.health import workers_below_minimum
+from rayherd.planning.decisions import APPS, Decision, Decisions, update_record
+from rayherd.planning.rules.minimums import workers_below_minimum
 from rayherd.planning.view import ClusterView
 
 #: Before a request to stop one is repeated.
@@ -89,7 +89,7 @@ def _why_due(view: ClusterView, app: App, record: AppRecord) -> str:
     # `up` tries once at once, and then gives an answer.
     is_time = (
         record.deployed_at < view.policy.since
-        if view.policy.attended
+        if view.policy.owes_an_answer
         else view.now >= record.retry_at
     )
     if is_time and will_run_again(app, record):
@@ -122,14 +122,14 @@ def _remove(
     view: ClusterView, seen: AppsSeen, name: str, record: AppRecord, reason: str
 ) -> Iterator[Decision | AppOrder]:
     if not _is_in_ray(seen, name, record):
-        yield SetEntry("apps", name, None)
+        yield APPS.remove(name)
         yield Event(view.now, "app", f"{name} is removed")
     elif record.phase is not AppPhase.STOPPING:
         yield Change(f"app {name}", "stop", reason, disruptive=True)
         yield from move(view, name, record, AppPhase.STOPPING, retry_at=view.now + _STOP_AGAIN_S)
         yield AppOrder(name, record.is_job, deploy=False, attempt=record.attempt)
     elif view.now >= record.retry_at:
-        yield SetEntry("apps", name, replace(record, retry_at=view.now + _STOP_AGAIN_S))
+        yield APPS.set(name, replace(record, retry_at=view.now + _STOP_AGAIN_S))
         yield AppOrder(name, record.is_job, deploy=False, attempt=record.attempt)
 
 

@@ -9,9 +9,8 @@ from rayherd.model.apps import ACTIVE, AppPhase, AppRecord, AppsSeen, Deployed
 from rayherd.model.demand import RayStatus
 from rayherd.model.events import Event
 from rayherd.model.state import Scope
-from rayherd.planning import backoff
-from rayherd.planning.decisions import Decisions, SetEntry, update_record
-from rayherd.planning.lifecycle import jobs
+from rayherd.planning import backoff, jobs
+from rayherd.planning.decisions import APPS, Decisions, update_record
 from rayherd.planning.view import ClusterView
 
 #: One that has run this long starts its count of failures anew.
@@ -23,7 +22,7 @@ _LONGEST_LINE = 400
 def forget_apps_of_a_stopped_cluster(view: ClusterView) -> Decisions:
     """The next `up` is a new cluster, in which every job runs once more."""
     for name in view.state.apps if view.scope is Scope.DOWN else ():
-        yield SetEntry("apps", name, None)
+        yield APPS.remove(name)
 
 
 def record_deployments(view: ClusterView) -> Decisions:
@@ -57,7 +56,7 @@ def record_app_states(view: ClusterView) -> Decisions:
             record = AppRecord(True, job.digest, AppPhase.DEPLOYING, view.now, job.attempt)
             yield from _follow(view, name, replace(record, session=view.record.session), job, True)
     for name in seen.serve.keys() - view.state.apps.keys() - view.spec.apps.keys():
-        yield SetEntry("apps", name, AppRecord(False, "", AppPhase.RUNNING, view.now))
+        yield APPS.set(name, AppRecord(False, "", AppPhase.RUNNING, view.now))
     for name, record in view.state.apps.items():
         deployed = deployed_as(seen, name, record)
         # Serve may get over a failure by itself.
@@ -90,7 +89,7 @@ def _follow(
     elif phase is not record.phase or is_new:
         yield from move(view, name, record, phase)
     elif phase is AppPhase.RUNNING and record.failures and waited_s > STABLE_S:
-        yield SetEntry("apps", name, replace(record, failures=0))
+        yield APPS.set(name, replace(record, failures=0))
 
 
 def _is_dead(view: ClusterView, ray_node_id: str) -> bool:
@@ -126,7 +125,7 @@ def move(
     if phase is AppPhase.SUCCEEDED:
         changes |= {"failures": 0, "retry_at": view.now + backoff.FIRST_DELAY_S}
     record = replace(record, phase=phase, since=view.now, **changes)
-    yield SetEntry("apps", name, record)
+    yield APPS.set(name, record)
     why = f": {record.message}" if phase in (AppPhase.FAILED, AppPhase.UNHEALTHY) else ""
     yield Event(view.now, "app", f"{name} is now {phase}{why}")
 

@@ -9,10 +9,10 @@ from rayherd.model.events import Event
 from rayherd.model.machines import Instance
 from rayherd.model.passes import CheckHealth
 from rayherd.model.phases import Phase
-from rayherd.planning.checks.diagnosis import checks_of
-from rayherd.planning.decisions import Decisions, SetEntry, update_record
-from rayherd.planning.lifecycle import jobs
+from rayherd.planning import jobs
+from rayherd.planning.decisions import CHECK_RUNS, HEALTH, Decisions, update_record
 from rayherd.planning.members import routed
+from rayherd.planning.rules.sick import checks_of
 from rayherd.planning.view import ClusterView
 
 #: A sick host that has been silent this long may have been switched off. It can be used again,
@@ -51,7 +51,7 @@ def record_results(
                 else f"passes {check.name} again"
             )
             yield Event(view.now, "health", f"it {news}", instance.name, instance.node_type)
-    yield SetEntry("health", instance.name, HostHealth(instance.node_type, view.now, results))
+    yield HEALTH.set(instance.name, HostHealth(instance.node_type, view.now, results))
 
 
 def forget_old_results(view: ClusterView) -> Decisions:
@@ -68,12 +68,12 @@ def forget_old_results(view: ClusterView) -> Decisions:
             or not (fails and view.is_wanted)
             or (view.sees_provider and host not in view.seen.pool)
         ):
-            yield SetEntry("health", host, None)
+            yield HEALTH.remove(host)
 
 
 def start_checks(view: ClusterView) -> Decisions:
     """Each check runs on all its hosts together, so that a broken one shows as such at once."""
-    if view.record.check_job or view.policy.attended or not view.is_wanted:
+    if view.record.check_job or view.policy.owes_an_answer or not view.is_wanted:
         return
     due = {
         name: tuple(
@@ -92,7 +92,7 @@ def start_checks(view: ClusterView) -> Decisions:
     yield update_record(check_job=job)
     for node_type, checks in due.items():
         for check in checks:
-            yield SetEntry("check_runs", f"{node_type}/{check.name}", CheckRun(view.now))
+            yield CHECK_RUNS.set(f"{node_type}/{check.name}", CheckRun(view.now))
     reachable = (routed(i, view.state.facts(i.name), view.head_host) for i in instances)
     yield CheckHealth(job, tuple((instance, due[instance.node_type]) for instance in reachable))
 

@@ -19,7 +19,7 @@ from rayherd.planning.decisions import Decisions, DisruptionCandidate, UpdateNod
 from rayherd.planning.disruption.deadlines import may_end_work
 from rayherd.planning.lifecycle.drain import has_no_deadline, start_drain
 from rayherd.planning.lifecycle.head import has_a_head_to_join
-from rayherd.planning.status.health import workers_below_minimum
+from rayherd.planning.rules.minimums import workers_below_minimum
 from rayherd.planning.transitions import move, retire
 from rayherd.planning.view import ClusterView
 
@@ -107,7 +107,7 @@ def missing_workers(view: ClusterView) -> int:
     """How many are out of service by mishap."""
     coming = [n for n in view.workers(Phase.LOST, *ON_ITS_WAY) if not n.is_leaving]
     short = workers_below_minimum(view)
-    if view.policy.attended:
+    if view.policy.owes_an_answer:
         # `up` waits for the workers that are on their way, but not for hosts that stay dead.
         short = min(short, len(coming))
     cut_off = sum(node.ray.epoch != view.record.epoch for node in view.workers(*SERVING))

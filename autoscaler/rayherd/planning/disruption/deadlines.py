@@ -10,10 +10,10 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Change, Drain
 from rayherd.model.phases import Phase
 from rayherd.model.state import Scope
-from rayherd.planning.checks.diagnosis import sick_hosts
 from rayherd.planning.decisions import Decisions, UpdateNode
-from rayherd.planning.disruption.removed import kept_despite_the_file, reason_to_remove
 from rayherd.planning.lifecycle.drain import has_no_deadline
+from rayherd.planning.rules.removed import kept_despite_the_file, reason_to_remove
+from rayherd.planning.rules.sick import sick_hosts
 from rayherd.planning.view import ClusterView
 
 

@@ -3,28 +3,12 @@
 from __future__ import annotations
 
 from rayherd.model.cordons import CordonKind
-from rayherd.model.node import Node, StopReason
+from rayherd.model.node import StopReason
 from rayherd.model.phases import Phase
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, RemovalRefused, error
+from rayherd.planning.rules.removed import reason_to_remove
 from rayherd.planning.text import listed
 from rayherd.planning.view import ClusterView
-
-
-def reason_to_remove(view: ClusterView, node: Node) -> tuple[StopReason, str] | None:
-    if not view.sees(node.provider):
-        return None  # The provider may be what names the hosts and the node types.
-    if node.provider in view.providers_with_a_pool:
-        offered = view.seen.pool.get(node.name)
-        if offered is None:
-            return StopReason.REMOVED, "it is no longer in the cluster file"
-        if offered.node_type != node.node_type or (
-            node.instance and offered.id != node.instance.id
-        ):
-            return StopReason.REMOVED, "its login or its node type has changed"
-    node_type = view.spec.node_types.get(node.node_type)
-    if node_type is None or node_type.is_head != node.is_head:
-        return StopReason.REMOVED, "its node type is no longer in the cluster file"
-    return None
 
 
 def nominate_removed(view: ClusterView) -> Decisions:
@@ -33,7 +17,7 @@ def nominate_removed(view: ClusterView) -> Decisions:
     staying = [node for node in view.workers() if not node.is_leaving]
     removed = [(node, found) for node in staying if (found := reason_to_remove(view, node))]
     running = [node for node, _ in removed if node.install.may_run]
-    if running and not view.policy.attended:
+    if running and not view.policy.trusts_edits:
         nodes = [node for node in view.nodes() if node.phase is not Phase.STRANDED]
         # Those already on their way out count, or a file that shrinks bit by bit would get through.
         count = len(running) + sum(node.stop_reason is StopReason.REMOVED for node in nodes)
@@ -49,11 +33,6 @@ def nominate_removed(view: ClusterView) -> Decisions:
             return
     for node, (stop_reason, reason) in removed:
         yield DisruptionCandidate(node.id, stop_reason, reason, must_go=True)
-
-
-def kept_despite_the_file(view: ClusterView) -> frozenset[str]:
-    """The ids of the nodes whose removal this pass has refused."""
-    return next((refusal.node_ids for refusal in view.decided(RemovalRefused)), frozenset())
 
 
 def nominate_drained(view: ClusterView) -> Decisions:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rayherd.model.node import StopReason
 from rayherd.model.phases import SERVING
-from rayherd.planning.checks.diagnosis import broken_checks, sick_hosts
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, error, warning
+from rayherd.planning.rules.sick import broken_checks, sick_hosts
 from rayherd.planning.view import ClusterView
 
 
@@ -22,7 +22,7 @@ def report_health_checks(view: ClusterView) -> Decisions:
     for name, (failed, total) in broken_checks(view.spec, view.state).items():
         reasons = (health.results.get(name) for health in view.state.health.values())
         example = next(result.reason for result in reasons if result)
-        yield (warning if view.policy.attended else error)(
+        yield (warning if view.policy.trusts_edits else error)(
             "check_broken",
             f"The health check {name} fails on {failed} of {total} hosts ({example}). It is taken "
             "to be broken, and no host is taken out for it.",

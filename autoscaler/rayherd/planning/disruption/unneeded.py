@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from rayherd.model.node import StopReason
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, Sized
-from rayherd.planning.disruption.removed import kept_despite_the_file
+from rayherd.planning.rules.removed import kept_despite_the_file
 from rayherd.planning.view import ClusterView
 
 
 def nominate_unneeded(view: ClusterView) -> Decisions:
     if kept_despite_the_file(view):
-        return  # The limits of a file that is not believed count for nothing either.
+        return  # The limits of a file that is not trusted count for nothing either.
     for sized in view.decided(Sized):
         for shrink in sized.sizing.surplus:
             yield DisruptionCandidate(shrink.node, StopReason.RETIRED, shrink.reason)

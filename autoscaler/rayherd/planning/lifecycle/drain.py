@@ -10,9 +10,10 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Drain
 from rayherd.model.phases import Phase
 from rayherd.planning.decisions import Decisions, UpdateNode
+from rayherd.planning.rules.idle import has_stayed_idle
 from rayherd.planning.text import listed
 from rayherd.planning.transitions import move, retire
-from rayherd.planning.view import ClusterView, RaySeen
+from rayherd.planning.view import ClusterView
 
 
 def start_drain(
@@ -36,7 +37,7 @@ def start_drain(
 
 
 def follow_drains(view: ClusterView) -> Decisions:
-    if not isinstance(view.ray, RaySeen):
+    if not view.sees_ray:
         return
     for node in view.nodes(Phase.DRAINING):
         alive = view.alive(node)
@@ -45,10 +46,7 @@ def follow_drains(view: ClusterView) -> Decisions:
         elif node.stop_reason is not StopReason.IDLE:
             yield from _wait_for_work(view, node, alive)
         elif alive.status is not RayStatus.DRAINING:
-            drivers = view.ray.state.drivers
-            still_idle = alive.status is RayStatus.IDLE and alive.idle_s >= view.now - node.since
-            no_driver = drivers is not None and alive.node_id not in drivers
-            if still_idle and no_driver and view.now <= node.ray.drain_until:
+            if has_stayed_idle(view, node) and view.now <= node.ray.drain_until:
                 yield from _request(view, node, alive)
             else:
                 reason = "it is no longer idle"

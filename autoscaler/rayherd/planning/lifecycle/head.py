@@ -18,8 +18,8 @@ from rayherd.planning.decisions import (
     error,
     warning,
 )
-from rayherd.planning.disruption.removed import reason_to_remove
-from rayherd.planning.rollout.outdated import Remedy, difference
+from rayherd.planning.rules.outdated import Remedy, difference
+from rayherd.planning.rules.removed import reason_to_remove
 from rayherd.planning.transitions import move, retire
 from rayherd.planning.view import ClusterView
 
@@ -104,9 +104,9 @@ def repair_head(view: ClusterView) -> Decisions:
     facts = probe.facts if probe else None
     # If its GCS was never to be seen there, only a reboot, which voids the stamp, is proof.
     unproven = bool(head.install.unseen_processes and facts and facts.stamp.start)
-    believed = not unproven or view.policy.scope is Scope.FULL
+    trusted = not unproven or view.policy.scope is Scope.FULL
     frozen_s = view.now - head.ray.frozen_since if head.ray.frozen_since else 0
-    if not view.sees_ray and facts and facts.gcs_port is None and believed:
+    if not view.sees_ray and facts and facts.gcs_port is None and trusted:
         reason, may_hold_work = "its GCS is not running", unproven
     elif head.phase is Phase.LOST:
         reason, may_hold_work = "its raylet has died", True

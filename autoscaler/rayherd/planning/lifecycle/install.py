@@ -10,15 +10,14 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Install
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.revisions import Revision
-from rayherd.planning import backoff
-from rayherd.planning.checks.diagnosis import broken_checks, checks_of
+from rayherd.planning import backoff, jobs
 from rayherd.planning.checks.results import record_results
 from rayherd.planning.decisions import Decisions, update_record
-from rayherd.planning.lifecycle import jobs
 from rayherd.planning.lifecycle.head import head_may_start
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import head_address, known_heads
-from rayherd.planning.rollout.revisions import revision_for, revision_of, wanted_stamp
+from rayherd.planning.rules.revisions import revision_for, revision_of, wanted_stamp
+from rayherd.planning.rules.sick import broken_checks, checks_of
 from rayherd.planning.transitions import (
     fail,
     failed_event,
@@ -98,7 +97,7 @@ def _start_jobs(view: ClusterView, nodes: list[Node], epoch: int) -> Decisions:
                 steps=_BRING_UP - {Step.SETUP} if skips_setup else _BRING_UP,
                 started_at=view.now,
             )
-            yield (moved := move(view, node, Phase.INSTALLING, node.reason))
+            yield (moved := move(view, node, Phase.INSTALLING, _reason_to_start(view, node)))
             node = moved.node
         batches[revision_of(view, node).id].append(node)
     for job, batch in zip(view.new_ids("install"), batches.values(), strict=False):
@@ -112,6 +111,13 @@ def _start_jobs(view: ClusterView, nodes: list[Node], epoch: int) -> Decisions:
             head.job.id if head else "",
             revision.id,
         )
+
+
+def _reason_to_start(view: ClusterView, node: Node) -> str:
+    earlier = view.state.backoffs.get(backoff.key_of(view, node))
+    if earlier is None or earlier.recovered or earlier.failure.step == backoff.DIED:
+        return node.reason
+    return f"trying again after a failed start (attempt {earlier.failures + 1})"
 
 
 def _assignments(view: ClusterView, nodes: list[Node], revision: Revision) -> Iterator[Assignment]:

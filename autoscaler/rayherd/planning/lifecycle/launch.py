@@ -10,11 +10,10 @@ from rayherd.model.machines import Instance, LaunchRequest
 from rayherd.model.node import Node
 from rayherd.model.passes import JobReport, Launch
 from rayherd.model.phases import SERVING, Phase
-from rayherd.planning import backoff
+from rayherd.planning import backoff, jobs
 from rayherd.planning.decisions import Decisions, UpdateNode
-from rayherd.planning.lifecycle import jobs
 from rayherd.planning.ownership import head_address
-from rayherd.planning.rollout.revisions import revision_for, revision_of
+from rayherd.planning.rules.revisions import revision_for, revision_of
 from rayherd.planning.text import digest
 from rayherd.planning.transitions import ignore_ray_node, is_overdue, move
 from rayherd.planning.view import ClusterView

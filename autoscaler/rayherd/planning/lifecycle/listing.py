@@ -76,7 +76,7 @@ def _is_gone(view: ClusterView, node: Node) -> bool:
 
 
 def awaits_listing(view: ClusterView, node: Node) -> bool:
-    grace = ATTENDED_GRACE_S if view.policy.attended else UNLISTED_GRACE_S
+    grace = ATTENDED_GRACE_S if view.policy.owes_an_answer else UNLISTED_GRACE_S
     missing_since = node.allocation.missing_since
     return bool(missing_since) and view.now - missing_since < grace
 

@@ -9,10 +9,16 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, Size, host_key, type_key
 from rayherd.planning import backoff
-from rayherd.planning.decisions import Decisions, IgnoreRayNode, SetEntry, UpdateNode, update_record
+from rayherd.planning.decisions import (
+    SIZES,
+    Decisions,
+    IgnoreRayNode,
+    UpdateNode,
+    update_record,
+)
 from rayherd.planning.lifecycle.rejoin import works_with_the_head
 from rayherd.planning.ownership import head_address
-from rayherd.planning.rollout.revisions import revision_of
+from rayherd.planning.rules.revisions import revision_of
 from rayherd.planning.transitions import fail, is_overdue, move
 from rayherd.planning.view import ClusterView, RaySeen
 
@@ -124,6 +130,6 @@ def _running(view: ClusterView, node: Node, alive: RayNode, reason: str) -> Deci
         revision_of(view, node).template(node.node_type).launch_hash
     )
     size = Size(node.install.stamp.start if node.install.stamp else "", alive.size, launch_hash)
-    yield SetEntry("sizes", type_key(node.node_type), size)
+    yield SIZES.set(type_key(node.node_type), size)
     if node.name in view.seen.pool:
-        yield SetEntry("sizes", host_key(node.name), size)
+        yield SIZES.set(host_key(node.name), size)

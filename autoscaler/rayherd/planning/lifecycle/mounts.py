@@ -10,8 +10,8 @@ from rayherd.model.revisions import Revision
 from rayherd.model.state import host_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, warning
-from rayherd.planning.rollout.outdated import Remedy, difference
-from rayherd.planning.rollout.revisions import revision_for_new_nodes, wanted_stamp
+from rayherd.planning.rules.outdated import Remedy, difference
+from rayherd.planning.rules.revisions import revision_for_new_nodes, wanted_stamp
 from rayherd.planning.text import listed
 from rayherd.planning.transitions import move
 from rayherd.planning.view import ClusterView
@@ -35,7 +35,7 @@ def update_in_place(view: ClusterView) -> Decisions:
         # A canary's mounts prove nothing about those of the revision that the others run.
         if wanted.mounts and (stamp.mounts, stamp.setup) == (wanted.mounts, wanted.setup):
             someone_has_the_mounts = True
-        if stamp.mounts == Stamp.EDITED and _was_copied_by_this_command(view, node):
+        if stamp.mounts == Stamp.EDITED and view.policy.during_command(node.job.since):
             edited.append(node.name)  # It has hashed the mounts once, so another copy cannot help.
         elif stamp != wanted and node.id not in nominated and _is_free(view, node, revision):
             behind.append((node, revision, stamp.steps_to(wanted) - {Step.START}))
@@ -57,10 +57,6 @@ def update_in_place(view: ClusterView) -> Decisions:
             yield move(view, node, Phase.UPDATING, reason)
 
 
-def _was_copied_by_this_command(view: ClusterView, node: Node) -> bool:
-    return view.policy.attended and node.job.since >= view.policy.since
-
-
 def _is_free(view: ClusterView, node: Node, revision: Revision) -> bool:
     if node.phase is not Phase.RUNNING or node.is_leaving or node.name in view.cordons:
         return False
@@ -74,7 +70,7 @@ def _is_free(view: ClusterView, node: Node, revision: Revision) -> bool:
 def _allowed(
     view: ClusterView, steps: frozenset[Step], others_have_mounts: bool
 ) -> frozenset[Step]:
-    if view.policy.attended:
+    if view.policy.trusts_edits:
         return steps - {Step.SETUP} if view.policy.restart_only else steps
     if view.spec.sync_continuously:
         return steps & _FILES

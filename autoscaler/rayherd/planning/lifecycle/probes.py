@@ -10,8 +10,14 @@ from rayherd.model.node import Node
 from rayherd.model.passes import Probe
 from rayherd.model.phases import Phase
 from rayherd.model.state import HostRecord, Scope
-from rayherd.planning.decisions import Decisions, Leftovers, SetEntry, UpdateNode, update_record
-from rayherd.planning.lifecycle import jobs
+from rayherd.planning import jobs
+from rayherd.planning.decisions import (
+    HOSTS,
+    Decisions,
+    Leftovers,
+    UpdateNode,
+    update_record,
+)
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import joined_another_head
 from rayherd.planning.transitions import move
@@ -87,7 +93,7 @@ def start_probes(view: ClusterView) -> Decisions:
     for instance in instances:
         # So that a probe that brings no answer is not repeated at once.
         record = view.state.hosts.get(instance.name, HostRecord(view.now))
-        yield SetEntry("hosts", instance.name, replace(record, probed_at=view.now))
+        yield HOSTS.set(instance.name, replace(record, probed_at=view.now))
 
 
 def needs_a_last_probe(view: ClusterView, node: Node) -> bool:
@@ -107,7 +113,7 @@ def is_awaited(view: ClusterView, host: str) -> bool:
 def _unknown_hosts(view: ClusterView) -> list[Instance]:
     def not_yet(host: str) -> bool:
         record = view.state.hosts.get(host)
-        return record is None or (view.policy.attended and record.probed_at < view.policy.since)
+        return record is None or view.policy.before_command(record.probed_at)
 
     def worth_another(host: str) -> bool:
         record = view.state.hosts[host]
@@ -117,7 +123,7 @@ def _unknown_hosts(view: ClusterView) -> list[Instance]:
     free = [i for name, i in view.seen.pool.items() if name not in view.hosts_in_use and i.ready]
     if view.scope is Scope.DOWN:
         # Whatever the state says: it may have been lost, or another controller's.
-        return [i for i in free if view.policy.attended and not_yet(i.name)]
+        return [i for i in free if view.policy.looks_afresh and not_yet(i.name)]
     if view.scope is not Scope.FULL:
         return []
     unknown = [n.instance for n in view.nodes(Phase.RUNNING) if n.install.stamp is None]

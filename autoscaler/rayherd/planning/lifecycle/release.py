@@ -8,8 +8,8 @@ from dataclasses import replace
 from rayherd.model.node import Node
 from rayherd.model.passes import Release
 from rayherd.model.phases import Phase
+from rayherd.planning import jobs
 from rayherd.planning.decisions import Decisions, UpdateNode
-from rayherd.planning.lifecycle import jobs
 from rayherd.planning.lifecycle.probes import needs_a_last_probe
 from rayherd.planning.ownership import joined_another_head
 from rayherd.planning.transitions import failed_event

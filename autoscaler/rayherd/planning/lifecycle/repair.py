@@ -12,9 +12,9 @@ from rayherd.model.passes import Change
 from rayherd.model.phases import ON_ITS_WAY, SERVING, Phase
 from rayherd.model.state import host_key
 from rayherd.planning import backoff
-from rayherd.planning.checks.diagnosis import sick_hosts
 from rayherd.planning.decisions import Decisions, MoveNode, error, update_record
-from rayherd.planning.disruption.removed import kept_despite_the_file
+from rayherd.planning.rules.removed import kept_despite_the_file
+from rayherd.planning.rules.sick import sick_hosts
 from rayherd.planning.text import listed
 from rayherd.planning.transitions import ignore_ray_node, move, retire
 from rayherd.planning.view import ClusterView
@@ -31,7 +31,7 @@ TRIAL_INTERVAL_S = 60.0
 def halt_repair(view: ClusterView) -> Decisions:
     moved = (decision.node for decision in view.decided(MoveNode))
     new = [Death(view.now, n.name) for n in moved if n.phase is Phase.LOST and not n.is_head]
-    if not new or view.policy.attended or view.record.repair_halt:
+    if not new or not view.policy.obeys_halts or view.record.repair_halt:
         return
     earlier = [d for d in view.record.deaths if view.now - d.time < REPEATED_DEATHS_WINDOW_S]
     yield update_record(deaths=(*earlier, *new))

@@ -10,12 +10,11 @@ from rayherd.model.passes import Install
 from rayherd.model.phases import LEAVING, Phase
 from rayherd.model.revisions import Revision
 from rayherd.model.state import Scope
-from rayherd.planning import backoff
+from rayherd.planning import backoff, jobs
 from rayherd.planning.decisions import Decisions, MoveNode, UpdateNode
-from rayherd.planning.lifecycle import jobs
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import head_address, known_heads
-from rayherd.planning.rollout.revisions import find, known_good
+from rayherd.planning.rules.revisions import find, known_good
 from rayherd.planning.transitions import ignore_ray_node, move, retire
 from rayherd.planning.view import ClusterView
 
@@ -31,7 +30,7 @@ def retire_leavers(view: ClusterView) -> Decisions:
 def retry_failed_stops(view: ClusterView) -> Decisions:
     for node in jobs.ready_for_a_job(view, Phase.STRANDED):
         # An operator who waits gets one try.
-        if not (view.policy.attended and node.job.since >= view.policy.since):
+        if not view.policy.during_command(node.job.since):
             yield move(view, node, Phase.STOPPING, "its stop is tried again")
 
 
@@ -57,7 +56,7 @@ def start_stops(view: ClusterView) -> Decisions:
 
 def _revision_to_stop_with(view: ClusterView, node: Node) -> Revision:
     """An edit that has never run must not keep cron from stopping a node."""
-    if view.policy.attended:
+    if view.policy.trusts_edits:
         return view.seen.latest
     own = find(view, node.install.revision) if node.ray.node_id else None
     return own or known_good(view, node.node_type) or view.seen.latest

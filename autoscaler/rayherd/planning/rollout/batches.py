@@ -14,7 +14,6 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, type_key
 from rayherd.planning import backoff
-from rayherd.planning.checks.diagnosis import sick_hosts
 from rayherd.planning.decisions import (
     Decisions,
     DisruptionCandidate,
@@ -23,9 +22,9 @@ from rayherd.planning.decisions import (
     warning,
 )
 from rayherd.planning.disruption.budget import allowance, missing_workers
-from rayherd.planning.disruption.removed import kept_despite_the_file
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
-from rayherd.planning.rollout.outdated import (
+from rayherd.planning.rollout.surge import find_room
+from rayherd.planning.rules.outdated import (
     Difference,
     Remedy,
     canaries,
@@ -33,14 +32,15 @@ from rayherd.planning.rollout.outdated import (
     follows_the_files,
     serving,
 )
-from rayherd.planning.rollout.revisions import (
+from rayherd.planning.rules.removed import kept_despite_the_file
+from rayherd.planning.rules.revisions import (
     is_being_rolled_out,
     is_proven,
     known_good,
     needs_up,
     rollout_target,
 )
-from rayherd.planning.rollout.surge import find_room
+from rayherd.planning.rules.sick import sick_hosts
 from rayherd.planning.transitions import queue_worker
 from rayherd.planning.view import ClusterView
 
@@ -50,8 +50,8 @@ _UPDATE_STEPS = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP})
 
 
 def _may_roll(view: ClusterView) -> bool:
-    believed = follows_the_files(view) and not kept_despite_the_file(view)
-    return believed and view.sees_ray and view.scope is Scope.FULL
+    trusted = follows_the_files(view) and not kept_despite_the_file(view)
+    return trusted and view.sees_ray and view.scope is Scope.FULL
 
 
 def _moves(view: ClusterView, node_type: str) -> bool:
@@ -61,18 +61,17 @@ def _moves(view: ClusterView, node_type: str) -> bool:
         return rollout.halt.rolls_back and rollout_target(view, node_type) is not view.seen.latest
     if not (own := view.spec.node_types.get(node_type)) or not view.sees(own.provider):
         return False
-    return not needs_up(view, node_type) and (view.policy.attended or not rollout.paused)
+    return not needs_up(view, node_type) and not (rollout.paused and view.policy.obeys_halts)
 
 
 def _needs_a_canary(view: ClusterView, node_type: str) -> bool:
     if view.record.rollout.halt or is_proven(view, node_type):
         return False
-    # With the operator there to watch, it is enough that one has joined.
-    return not view.policy.attended or all(n.node_type != node_type for n in canaries(view))
+    return view.policy.waits_for_soak or all(n.node_type != node_type for n in canaries(view))
 
 
 def _has_a_batch_in_flight(view: ClusterView) -> bool:
-    soaking = not view.policy.attended and canaries(view)
+    soaking = view.policy.waits_for_soak and canaries(view)
     # After a restart of the head, it is not yet known which workers are there.
     awaited = any(is_awaited(view, node) for node in workers_of_an_earlier_head(view))
     return (
@@ -122,7 +121,7 @@ def advance_rollout(view: ClusterView) -> Decisions:
     for node, change in outdated:
         if node.id not in nominated:
             yield change.announced(node)
-    if nominated and not view.policy.attended and missing_workers(view) >= allowance(view):
+    if nominated and not view.policy.owes_an_answer and missing_workers(view) >= allowance(view):
         yield warning(
             "rollout_waits",
             "The rollout waits, because the workers that are missing use up max_unavailable. "
@@ -217,7 +216,11 @@ def choose_canary_from_zero(view: ClusterView) -> Decisions:
 
     Otherwise an edit could never repair a type whose known-good revision has stopped working.
     """
-    if not _may_roll(view) or view.policy.attended or not (queued := view.workers(Phase.QUEUED)):
+    if (
+        not _may_roll(view)
+        or view.policy.trusts_edits
+        or not (queued := view.workers(Phase.QUEUED))
+    ):
         return
     names = {node.node_type for node in queued}
     untried = {name for name in names if _moves(view, name) and _needs_a_canary(view, name)}

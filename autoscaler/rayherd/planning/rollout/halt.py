@@ -14,16 +14,16 @@ from rayherd.model.revisions import RevisionStatus, RolloutHalt
 from rayherd.model.state import host_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import (
+    BACKOFFS,
     Decisions,
     MoveNode,
     NodeFailed,
-    SetEntry,
     error,
     update_record,
     warning,
 )
 from rayherd.planning.lifecycle.listing import VANISHED
-from rayherd.planning.rollout.outdated import (
+from rayherd.planning.rules.outdated import (
     Remedy,
     difference,
     follows_the_files,
@@ -31,7 +31,7 @@ from rayherd.planning.rollout.outdated import (
     runs,
     serving,
 )
-from rayherd.planning.rollout.revisions import (
+from rayherd.planning.rules.revisions import (
     is_being_rolled_out,
     is_proven,
     known_good,
@@ -73,7 +73,7 @@ def halt_failed_rollout(view: ClusterView) -> Decisions:
     yield from set_status(view, RevisionStatus.FAILED)
     for failed in view.decided(NodeFailed) if node.node_type in good and halt.rolls_back else ():
         if failed.backoff is failure:  # It returns to the known-good revision with no delay.
-            yield SetEntry("backoffs", failed.key, replace(failure, until=view.now))
+            yield BACKOFFS.set(failed.key, replace(failure, until=view.now))
 
 
 def _failed_changes(view: ClusterView) -> Iterator[tuple[Node, Backoff]]:
@@ -138,13 +138,17 @@ def _deaths(view: ClusterView) -> Iterator[tuple[Node, Backoff]]:
 
 def _is_rolling(view: ClusterView, node_type: str) -> bool:
     on_trial = known_good(view, node_type) is not None and not is_proven(view, node_type)
-    return has_outdated(view, node_type) or (on_trial and not view.policy.attended)
+    return has_outdated(view, node_type) or (on_trial and view.policy.waits_for_soak)
 
 
 def clear_needless_halt(view: ClusterView) -> Decisions:
     """With nothing left to roll out, and nothing else to return to, a halt holds back nothing."""
     rollout = view.record.rollout
-    if not rollout.halt or view.policy.attended or not (follows_the_files(view) and view.sees_ray):
+    if (
+        not rollout.halt
+        or view.policy.trusts_edits
+        or not (follows_the_files(view) and view.sees_ray)
+    ):
         return
     if any(view.installs(node) and not node.install.stamp for node in view.workers(Phase.RUNNING)):
         return
@@ -172,7 +176,7 @@ def report_rollout(view: ClusterView) -> Decisions:
             f"The cluster file changes Ray's version, security or storage ({latest}), which "
             "workers cannot do without the head. They stay as they are until you run `rayherd up`.",
         )
-    elif rollout.paused and not view.policy.attended:
+    elif rollout.paused and view.policy.obeys_halts:
         yield warning("rollout_paused", "Rollouts are paused until `rayherd rollout resume`.")
 
 

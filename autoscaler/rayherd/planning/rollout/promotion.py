@@ -9,9 +9,9 @@ from rayherd.model.events import Event
 from rayherd.model.phases import SERVING
 from rayherd.model.revisions import RevisionRecord, RevisionStatus, Rollout
 from rayherd.model.state import Scope
-from rayherd.planning.decisions import Decisions, SetEntry, update_record
-from rayherd.planning.rollout.outdated import follows_the_files, has_outdated, runs, serving
-from rayherd.planning.rollout.revisions import find, known_good, label, set_status
+from rayherd.planning.decisions import BACKOFFS, REVISIONS, Decisions, update_record
+from rayherd.planning.rules.outdated import follows_the_files, has_outdated, runs, serving
+from rayherd.planning.rules.revisions import find, known_good, label, set_status
 from rayherd.planning.status.notices import has_errors
 from rayherd.planning.status.progress import is_busy
 from rayherd.planning.view import ClusterView
@@ -29,16 +29,16 @@ def record_new_revision(view: ClusterView) -> Decisions:
         return
     number = max((record.number for record in history.values()), default=0) + 1
     changed = tuple(name for name in latest.templates if not _is_unchanged(view, name))
-    yield SetEntry("revisions", latest.id, RevisionRecord(number, view.now, changed))
+    yield REVISIONS.set(latest.id, RevisionRecord(number, view.now, changed))
     halt = None if rollout.latest else rollout.halt  # An edit ends a halt; an upgrade does not.
     yield update_record(rollout=replace(rollout, latest=latest.id, halt=halt))
     yield Event(view.now, "cluster", f"the files now describe revision {number}")
     for key, entry in view.state.backoffs.items():
         if rollout.halt and not halt and entry.revision == rollout.latest:
-            yield SetEntry("backoffs", key, None)  # It was the edit's fault, not the host's.
+            yield BACKOFFS.remove(key)  # It was the edit's fault, not the host's.
     in_use = {latest.id, *rollout.known_good.values(), *rollout.previous.values()}
     unused = sorted(history.keys() - in_use, key=lambda key: history[key].number)
-    yield from (SetEntry("revisions", key, None) for key in unused[:-KEPT_REVISIONS])
+    yield from (REVISIONS.remove(key) for key in unused[:-KEPT_REVISIONS])
 
 
 def promote_proven(view: ClusterView) -> Decisions:
@@ -111,7 +111,7 @@ def _has_soaked(view: ClusterView, node_type: str) -> bool:
 
 def _is_the_baseline(view: ClusterView, node_type: str) -> bool:
     """With no revision on record, as after an upgrade, the one that every node runs is taken."""
-    if view.record.rollout.halt or view.policy.attended or not view.sees_ray:
+    if view.record.rollout.halt or view.policy.trusts_edits or not view.sees_ray:
         return False
     nodes = [node for node in view.nodes() if node.node_type == node_type]
     failing = any(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rayherd.planning.rollout.outdated import canaries, difference, serving
-from rayherd.planning.rollout.revisions import is_being_rolled_out, is_proven, needs_up
+from rayherd.planning.rules.outdated import canaries, difference, serving
+from rayherd.planning.rules.revisions import is_being_rolled_out, is_proven, needs_up
 from rayherd.planning.view import ClusterView
 
 

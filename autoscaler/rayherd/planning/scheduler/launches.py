@@ -11,7 +11,7 @@ from rayherd.planning.scheduler.needs import UNLIMITED
 
 
 @dataclass(slots=True)
-class Launch:
+class PlannedLaunch:
     """One machine, or one multi-host group."""
 
     machine_class: MachineClass
@@ -22,7 +22,7 @@ class Launch:
 
 class Launches:
     def __init__(self, request: SizingRequest) -> None:
-        self.planned: list[Launch] = []
+        self.planned: list[PlannedLaunch] = []
         self._request = request
         self._by_machine_class: Counter[str] = Counter()
         self._by_type = Counter(node.node_type for node in request.nodes if node.is_worker)
@@ -75,7 +75,7 @@ class Launches:
         first = self._by_machine_class[machine_class.id]
         machines = [Machine(f"{machine_class.id}#{first + index}", kind) for index in range(count)]
         self.planned += (
-            Launch(machine_class, machines[start : start + size], reason, paced)
+            PlannedLaunch(machine_class, machines[start : start + size], reason, paced)
             for start in range(0, count, size)
         )
         self._count(machine_class, count)

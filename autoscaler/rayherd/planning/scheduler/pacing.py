@@ -11,13 +11,16 @@ from collections.abc import Iterable, Set
 
 from rayherd.model.sizing import Capacity
 from rayherd.planning.scheduler.catalog import Machine
-from rayherd.planning.scheduler.launches import Launch
+from rayherd.planning.scheduler.launches import PlannedLaunch
 from rayherd.planning.scheduler.needs import UNLIMITED
 
 
 def pace(
-    planned: Iterable[Launch], nodes: Iterable[Capacity], speed: float, for_gangs: Set[Machine]
-) -> tuple[list[Launch], list[Launch]]:
+    planned: Iterable[PlannedLaunch],
+    nodes: Iterable[Capacity],
+    speed: float,
+    for_gangs: Set[Machine],
+) -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
     """Split the launches into those that go now and those that wait."""
     running: Counter[str] = Counter()
     on_their_way: Counter[str] = Counter()
@@ -25,7 +28,7 @@ def pace(
         if node.is_worker:
             (running if node.running else on_their_way)[node.node_type] += 1
 
-    def is_paced(launch: Launch) -> bool:
+    def is_paced(launch: PlannedLaunch) -> bool:
         return launch.paced and for_gangs.isdisjoint(launch.machines)
 
     now, later = [], []

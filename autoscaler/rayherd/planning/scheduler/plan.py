@@ -10,7 +10,7 @@ from rayherd.model.demand import Shape
 from rayherd.model.sizing import Expense, Grow, Sizing, SizingRequest, Unmet
 from rayherd.planning.scheduler.catalog import Catalog, Machine
 from rayherd.planning.scheduler.gangs import place_gangs
-from rayherd.planning.scheduler.launches import Launch, Launches
+from rayherd.planning.scheduler.launches import Launches, PlannedLaunch
 from rayherd.planning.scheduler.minimums import launch_minimums
 from rayherd.planning.scheduler.pacing import pace
 from rayherd.planning.scheduler.packing import Bin, Entry, Job, Packing
@@ -57,7 +57,7 @@ def schedule_with_placements(request: SizingRequest) -> tuple[Sizing, list[Place
 @dataclass(frozen=True, slots=True)
 class _Plan:
     sizing: Sizing
-    now: list[Launch]
+    now: list[PlannedLaunch]
     reserved: list[Entry]
     pending: list[Entry]
 
@@ -149,8 +149,8 @@ def _delayed_work(
     return [Unmet(shape, count, reason, reserved) for shape, count in counts.items()]
 
 
-def _grows(launches: list[Launch]) -> Iterator[Grow]:
-    by_machine_class: defaultdict[str, list[Launch]] = defaultdict(list)
+def _grows(launches: list[PlannedLaunch]) -> Iterator[Grow]:
+    by_machine_class: defaultdict[str, list[PlannedLaunch]] = defaultdict(list)
     for launch in launches:
         by_machine_class[launch.machine_class.id].append(launch)
     for machine_class, batch in by_machine_class.items():

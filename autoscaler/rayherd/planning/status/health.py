@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from rayherd.model.health import Health
 from rayherd.model.node import Node
 from rayherd.model.phases import SERVING
-from rayherd.model.state import Scope
 from rayherd.planning.apps.status import app_troubles
 from rayherd.planning.decisions import Sized
+from rayherd.planning.rules.minimums import below_minimum, workers_below_minimum
 from rayherd.planning.view import ClusterView
 
 
@@ -18,7 +18,7 @@ def assess_health(view: ClusterView) -> Health:
     wanted = [node for node in view.workers() if not node.is_leaving and not _is_extra(view, node)]
     unready = [n for n in wanted if n.phase not in SERVING or not view.is_working(n)]
     ready = len(wanted) - len(unready)
-    short = _below_minimum(view, [n.node_type for n in wanted]) if view.is_wanted else 0
+    short = below_minimum(view, [n.node_type for n in wanted]) if view.is_wanted else 0
     causes = list(_causes(view, unready, ready, ready + len(unready) + short))
     return Health(tuple(causes), len(wanted) + short, ready)
 
@@ -67,27 +67,3 @@ def _demand_waits_for_failed_hosts(view: ClusterView) -> bool:
     return counts.total() < view.spec.max_workers and any(
         t.name in failing and counts[t.name] < t.max_workers for t in view.spec.worker_types
     )
-
-
-def workers_below_minimum(view: ClusterView) -> int:
-    """How many more would have to be in service to meet every `min_workers`."""
-    serving = [node.node_type for node in view.workers(*SERVING) if not node.is_leaving]
-    return _below_minimum(view, serving)
-
-
-def _below_minimum(view: ClusterView, node_types: list[str]) -> int:
-    if view.scope is Scope.HEAD_ONLY:
-        return 0
-    counts = Counter(node_types) + cordoned_and_absent(view)
-    by_type = sum(max(0, t.min_workers - counts[t.name]) for t in view.spec.worker_types)
-    short = max(by_type, view.spec.min_workers - counts.total())
-    return max(0, min(short, view.spec.max_workers - counts.total()))
-
-
-def cordoned_and_absent(view: ClusterView) -> Counter[str]:
-    """By node type, the cordoned hosts that are not in service. They are missing on purpose."""
-    if not view.cordons:
-        return Counter()
-    serving = {n.name for n in view.nodes(*SERVING) if not n.is_leaving}
-    absent = (view.seen.pool.get(host) for host in view.cordons if host not in serving)
-    return Counter(instance.node_type for instance in absent if instance)

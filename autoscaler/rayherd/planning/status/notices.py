@@ -13,7 +13,7 @@ from rayherd.planning import backoff
 from rayherd.planning.decisions import Decisions, Sized, error, warning
 from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.ownership import joined_another_head
-from rayherd.planning.status.health import cordoned_and_absent
+from rayherd.planning.rules.minimums import cordoned_and_absent
 from rayherd.planning.status.progress import is_busy, is_in_flight
 from rayherd.planning.text import listed
 from rayherd.planning.view import ClusterView
@@ -155,6 +155,6 @@ def _not_updated(view: ClusterView) -> Decisions:
         yield error("not_updated", f"Running, but not up to date: {listed(failed)}.")
     silent = {name for name, record in view.state.hosts.items() if record.failure}
     if unseen := [n.name for n in running if n.install.stamp is None and n.name in silent]:
-        yield (error if view.policy.attended else warning)(
+        yield (error if view.policy.owes_an_answer else warning)(
             "not_seen", f"Alive in Ray, but SSH fails, so their setup is unknown: {listed(unseen)}."
         )

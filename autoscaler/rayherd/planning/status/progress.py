@@ -11,13 +11,13 @@ from rayherd.planning.lifecycle.drain import is_left_running
 from rayherd.planning.lifecycle.head import awaits_a_probe
 from rayherd.planning.lifecycle.listing import awaits_listing
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
-from rayherd.planning.rollout.outdated import canaries
+from rayherd.planning.rules.outdated import canaries
 from rayherd.planning.transitions import is_overdue
 from rayherd.planning.view import ClusterView
 
 #: How long `up` and `down` wait for a provider that keeps failing, or for its queue.
 #: Cron carries on after that.
-PATIENCE_S = 60.0
+PROVIDER_WAIT_S = 60.0
 
 
 def is_busy(view: ClusterView) -> bool:
@@ -26,7 +26,7 @@ def is_busy(view: ClusterView) -> bool:
         view.scope is Scope.DOWN or any(n.install.stamp is None for n in view.nodes(Phase.RUNNING))
     ):
         return True
-    soaking = not view.policy.attended and view.sees_ray and bool(canaries(view))
+    soaking = view.policy.waits_for_soak and view.sees_ray and bool(canaries(view))
     if soaking or view.decided(Cancel) or view.seen.awaited_providers:
         return True
     if view.is_wanted and any(is_awaited(view, n) for n in workers_of_an_earlier_head(view)):
@@ -45,9 +45,9 @@ def is_in_flight(view: ClusterView, node: Node) -> bool:
         return view.policy.may_start_nodes and not backoff.blocks(view, host_key(node.name))
     match node.phase:
         case Phase.LAUNCHING | Phase.RELEASING:
-            return view.now - max(node.since, view.policy.since) < PATIENCE_S
+            return view.now - max(node.since, view.policy.since) < PROVIDER_WAIT_S
         case Phase.BOOTING if node.is_queued_by_provider and not node.is_head:
-            return view.now - node.since < PATIENCE_S
+            return view.now - node.since < PROVIDER_WAIT_S
         case Phase.JOINING:
             return view.sees_ray or not is_overdue(view, node)
         case Phase.DRAINING:

@@ -71,10 +71,10 @@ def _uv_pip(
         if done.returncode:
             # What comes before the error is progress, and warnings of our own files.
             error = done.stderr[max(done.stderr.find("error:"), 0) :]
-            said = "\n".join(mask(error).strip().splitlines()[:25])
+            output = "\n".join(mask(error).strip().splitlines()[:25])
             raise FeatureError(
                 f"The runtime's packages cannot be {verb} for Python {recipe.python} on "
-                f"{architecture} with glibc {recipe.glibc}. uv says:\n{said}"
+                f"{architecture} with glibc {recipe.glibc}. uv says:\n{output}"
             )
         return Path(folder, "requirements.txt").read_text(encoding="utf-8")
 

@@ -10,7 +10,7 @@ from rayherd.model.node import Node
 from rayherd.model.passes import Cancel, JobReport
 from rayherd.model.phases import Phase
 from rayherd.model.state import HostRecord
-from rayherd.planning.decisions import Decisions, SetEntry, UpdateNode
+from rayherd.planning.decisions import HOSTS, Decisions, UpdateNode
 from rayherd.planning.transitions import is_overdue
 from rayherd.planning.view import ClusterView
 
@@ -91,7 +91,7 @@ def record_host(view: ClusterView, host: str, outcome: Outcome | None, when: flo
     if outcome and (outcome.facts or outcome.failure):
         failure = None if outcome.facts else outcome.failure
         facts = outcome.facts or view.state.facts(host)
-        yield SetEntry("hosts", host, HostRecord(when, facts, failure))
+        yield HOSTS.set(host, HostRecord(when, facts, failure))
 
 
 def why_unanswered(view: ClusterView, node: Node, limit: str) -> str:

@@ -9,7 +9,7 @@ from rayherd.model.node import Node
 from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING
 from rayherd.model.revisions import Revision
-from rayherd.planning.rollout.revisions import host_stamp, is_proven
+from rayherd.planning.rules.revisions import host_stamp, is_proven
 from rayherd.planning.view import ClusterView
 
 
@@ -65,7 +65,7 @@ def runs(view: ClusterView, node: Node, revision: Revision) -> bool:
 
 
 def follows_the_files(view: ClusterView) -> bool:
-    """Whether `seen.latest` is to be believed. The provider completes it, and `down` skims it."""
+    """Whether `seen.latest` is to be trusted. The provider completes it, and `down` skims it."""
     complete = view.sees_provider and not view.seen.spec_incomplete and view.policy.may_start_nodes
     return view.is_wanted and complete and not view.seen.files_broken
 

@@ -12,7 +12,7 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.revisions import NodeTemplate, Revision, RevisionStatus
 from rayherd.model.spec import ClusterSpec, NodeType
 from rayherd.model.state import Scope
-from rayherd.planning.decisions import Decisions, SetEntry
+from rayherd.planning.decisions import REVISIONS, Decisions
 from rayherd.planning.text import digest
 from rayherd.planning.view import ClusterView
 
@@ -83,7 +83,7 @@ def label(view: ClusterView, revision: Revision) -> str:
 def set_status(view: ClusterView, status: RevisionStatus) -> Decisions:
     """Of the latest revision."""
     if record := view.state.revisions.get(view.seen.latest.id):
-        yield SetEntry("revisions", view.seen.latest.id, replace(record, status=status))
+        yield REVISIONS.set(view.seen.latest.id, replace(record, status=status))
 
 
 def revision_of(view: ClusterView, node: Node) -> Revision:

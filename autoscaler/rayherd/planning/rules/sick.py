@@ -8,7 +8,7 @@ from rayherd.model.checks import HealthCheck
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState
 
-#: A check that fails on at least this share of its hosts, and on more than one, is not believed.
+#: A check that fails on at least this share of its hosts, and on more than one, is not trusted.
 BROKEN_SHARE = 0.75
 
 
