@@ -56,7 +56,9 @@ class EditSimulation(Simulation):
             if version[1] not in ("", "v0") and version not in self._soaked:
                 on_trial[version] += 1
         for (node_type, version), count in on_trial.items():
-            good = self.store.committed.record.rollout.known_good[node_type]
+            good = self.store.committed.record.rollout.known_good.get(node_type)
+            if good is None:
+                continue  # The first `up` was cut short, so there is nothing to fall back on.
             if self.revisions.specs[good].node_types[node_type].setup_commands == (version,):
                 raise Violation(f"{version} became known good before its canary had soaked")
             if count > 1:

@@ -9,7 +9,7 @@ from rayherd.planning.apps import changes
 from rayherd.planning.disruption import budget
 from rayherd.planning.lifecycle import launch, rejoin
 from rayherd.planning.rollout import batches, promotion
-from rayherd.planning.rules import revisions
+from rayherd.planning.rules import canaries
 from rayherd.reconciler import observe
 from tests.simulation.edits import EditSimulation
 from tests.simulation.seeds import kind_of, violations
@@ -18,7 +18,7 @@ from tests.simulation.workloads import WorkloadSimulation
 
 
 def test_the_invariants_hold():
-    assert list(violations([*range(120), 1893, 4915, 7043])) == []
+    assert list(violations([*range(120), 650, 684, 1893, 4915, 7043])) == []
 
 
 FAULTS, EDITS, WORKLOADS = (
@@ -79,7 +79,7 @@ def test_it_catches_a_canary_that_is_trusted_with_no_soak(monkeypatch):
 
 
 def test_it_catches_repairs_that_use_an_unproven_revision(monkeypatch):
-    monkeypatch.setattr(revisions, "revision_for_new_nodes", lambda view, _: view.seen.latest)
+    monkeypatch.setattr(canaries, "revision_for_new_nodes", lambda view, _: view.seen.latest)
 
     assert first_violation(EDITS).endswith("which no canary has proved")
 

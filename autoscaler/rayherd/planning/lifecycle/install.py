@@ -16,7 +16,8 @@ from rayherd.planning.decisions import Decisions, update_record
 from rayherd.planning.lifecycle.head import head_may_start
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import head_address, known_heads
-from rayherd.planning.rules.revisions import revision_for, revision_of, wanted_stamp
+from rayherd.planning.rules.canaries import revision_for
+from rayherd.planning.rules.revisions import revision_of, wanted_stamp
 from rayherd.planning.rules.sick import broken_checks, checks_of
 from rayherd.planning.transitions import (
     fail,

@@ -13,7 +13,8 @@ from rayherd.model.phases import SERVING, Phase
 from rayherd.planning import backoff, jobs
 from rayherd.planning.decisions import Decisions, UpdateNode
 from rayherd.planning.ownership import head_address
-from rayherd.planning.rules.revisions import revision_for, revision_of
+from rayherd.planning.rules.canaries import revision_for
+from rayherd.planning.rules.revisions import revision_of
 from rayherd.planning.text import digest
 from rayherd.planning.transitions import ignore_ray_node, is_overdue, move
 from rayherd.planning.view import ClusterView

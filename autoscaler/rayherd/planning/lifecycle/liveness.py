@@ -88,6 +88,9 @@ def detect_live_nodes(view: ClusterView) -> Decisions:
             trusted = alive.node_id == node.ray.node_id or not node.install.started_at
             if (trusted or view.policy.rescan) and alive.status is not RayStatus.DRAINING:
                 yield from _running(view, node, alive, "Ray already runs there")
+            elif trusted and not node.ray.node_id:
+                # A drain that the state knows nothing of. Its work may still be running.
+                yield from _running(view, node, alive, "Ray already runs there, and drains it")
 
 
 def _was_restarted(view: ClusterView, node: Node, alive: RayNode) -> bool:

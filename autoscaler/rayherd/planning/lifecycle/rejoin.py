@@ -15,7 +15,8 @@ from rayherd.planning.decisions import Decisions, UpdateNode, error
 from rayherd.planning.lifecycle.drain import finish_drain
 from rayherd.planning.lifecycle.head import has_a_head_to_join
 from rayherd.planning.ownership import head_address
-from rayherd.planning.rules.outdated import canaries, difference
+from rayherd.planning.rules.canaries import canaries
+from rayherd.planning.rules.outdated import difference
 from rayherd.planning.rules.revisions import find, known_good
 from rayherd.planning.text import listed
 from rayherd.planning.transitions import ignore_ray_node, move, retire

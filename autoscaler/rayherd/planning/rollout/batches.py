@@ -24,10 +24,10 @@ from rayherd.planning.decisions import (
 from rayherd.planning.disruption.budget import allowance, missing_workers
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rollout.surge import find_room
+from rayherd.planning.rules.canaries import canaries
 from rayherd.planning.rules.outdated import (
     Difference,
     Remedy,
-    canaries,
     difference,
     follows_the_files,
     serving,

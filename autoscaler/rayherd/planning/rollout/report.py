@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rayherd.planning.rules.outdated import canaries, difference, serving
+from rayherd.planning.rules.canaries import canaries
+from rayherd.planning.rules.outdated import difference, serving
 from rayherd.planning.rules.revisions import is_being_rolled_out, is_proven, needs_up
 from rayherd.planning.view import ClusterView
 

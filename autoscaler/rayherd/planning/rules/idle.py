@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rayherd.model.demand import RayStatus
 from rayherd.model.node import Node
 from rayherd.model.phases import Phase
-from rayherd.planning.rules.outdated import canaries
+from rayherd.planning.rules.canaries import canaries
 from rayherd.planning.view import ClusterView, RaySeen
 
 

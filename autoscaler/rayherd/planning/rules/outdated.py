@@ -1,4 +1,4 @@
-"""Comparing nodes with a revision: which are outdated, and which are its canaries."""
+"""Comparing nodes with a revision: which are outdated, and what it takes to update them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from rayherd.model.node import Node
 from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING
 from rayherd.model.revisions import Revision
-from rayherd.planning.rules.revisions import host_stamp, is_proven
+from rayherd.planning.rules.revisions import host_stamp
 from rayherd.planning.view import ClusterView
 
 
@@ -77,12 +77,3 @@ def serving(view: ClusterView, node_type: str) -> list[Node]:
 def has_outdated(view: ClusterView, node_type: str) -> bool:
     nodes = (node for node in serving(view, node_type) if node.name not in view.cordons)
     return any(difference(view, node, view.seen.latest) for node in nodes)
-
-
-def canaries(view: ClusterView) -> list[Node]:
-    """The workers that run the latest revision before it is known good for their type."""
-    rollout = view.record.rollout
-    unproven = [t.name for t in view.spec.worker_types if not is_proven(view, t.name)]
-    if rollout.halt or rollout.paused or not follows_the_files(view):
-        return []
-    return [n for name in unproven for n in serving(view, name) if runs(view, n, view.seen.latest)]

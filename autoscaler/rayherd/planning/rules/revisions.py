@@ -92,13 +92,6 @@ def revision_of(view: ClusterView, node: Node) -> Revision:
     return revision if revision and node.node_type in revision.templates else view.seen.latest
 
 
-def revision_for(view: ClusterView, node: Node) -> Revision:
-    """The revision with which to launch or start the node now."""
-    if is_being_rolled_out(node):
-        return rollout_target(view, node.node_type)
-    return revision_for_new_nodes(view, node.node_type)
-
-
 def is_being_rolled_out(node: Node) -> bool:
     restarts = node.stop_reason is StopReason.RESTART and not node.is_head
     return restarts or node.install.is_canary or bool(node.replaces)

@@ -11,7 +11,7 @@ from rayherd.planning.lifecycle.drain import is_left_running
 from rayherd.planning.lifecycle.head import awaits_a_probe
 from rayherd.planning.lifecycle.listing import awaits_listing
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
-from rayherd.planning.rules.outdated import canaries
+from rayherd.planning.rules.canaries import canaries
 from rayherd.planning.transitions import is_overdue
 from rayherd.planning.view import ClusterView
 
