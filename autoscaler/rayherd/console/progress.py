@@ -125,12 +125,13 @@ class Table(Lines):
         if len(rows) > room:
             rows.sort(key=lambda row: row[1][1] in (Phase.RUNNING, "stopped"))
         grid = Grid.grid(padding=(0, 2))
-        for _ in range(5):
-            grid.add_column(no_wrap=True)
+        # Only a column that may wrap gives way on a narrow terminal, so hosts' names stay whole.
+        for may_wrap in (False, True, False, False, True):
+            grid.add_column(no_wrap=not may_wrap)
         for name, (node_type, phase, doing, since) in rows[:room]:
             colour = _COLOURS.get(phase, "yellow")
-            cells = (name, node_type, phase, duration(time.time() - since), doing[:60])
-            grid.add_row(*(Text(plain(c), colour if c is phase else "") for c in cells))
+            cells = (name, node_type, phase, duration(time.time() - since), doing)
+            grid.add_row(*(Text(plain(c), colour * (c is phase), no_wrap=True) for c in cells))
         if len(rows) > room:
             grid.add_row(f"and {len(rows) - room} more")
         self._live.update(grid, refresh=True)

@@ -247,7 +247,8 @@ def changed_commands_restart_just_their_node_type_with_live_progress(lab):
 
     assert terminal.exitstatus == 0
     assert "\x1b[2K" in screen, "rows are redrawn in place"
-    assert "start Ray" in screen
+    assert "run the start commands" in screen
+    assert "10.77.0.12 " in screen, "a host's name is not cut to fit"
     now = lab.raylets()
     assert [now[index] == raylets[index] for index in (0, 2, 3)] == [True, False, False]
 
