@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
+import msgspec
+
 from rayherd.api import (
     Context,
     Draft,
@@ -158,9 +160,4 @@ class OnPremProvider(Provider):
         listed = self._pool.instances.get(stored["host"]["name"])
         if listed and (listed.id, listed.node_type) == (stored["id"], stored["node_type"]):
             return listed
-        return Instance(**{**stored, "host": _host(stored["host"])})
-
-
-def _host(stored: Mapping[str, Any]) -> Host:
-    jump = stored["jump"] and _host(stored["jump"])
-    return Host(**{**stored, "ssh_options": tuple(stored["ssh_options"]), "jump": jump})
+        return msgspec.convert(stored, Instance)

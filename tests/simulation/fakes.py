@@ -25,6 +25,7 @@ from rayherd.model.demand import Demand, RayNode, RayState, RayStatus, Shape
 from rayherd.model.passes import Install, JobReport, Probe
 from rayherd.planning.text import digest
 from rayherd.ray_client.gcs_errors import GcsError
+from rayherd.ray_client.gcs_link import GcsLink
 from tests.simulation.world import BAD, CPUS, LATE, Machine, Violation
 
 _UNREACHABLE = Failure(Fault.UNREACHABLE, "cannot be reached", "connect")
@@ -126,6 +127,7 @@ class FakeGcs:
     """Stands for both the link and the client."""
 
     is_open = refuses_tokens = False
+    ask = GcsLink.ask
 
     def __init__(self, world):
         self._world, self.gcs, self._session = world, None, None

@@ -95,6 +95,8 @@ class DirectPlugins:
     def ask_installer(self, call):
         return call(self.installer)
 
+    try_installer = ask_installer
+
     def installer_for(self, spec):
         return FakeInstaller(Context(spec, PLACES.root), self._world)
 

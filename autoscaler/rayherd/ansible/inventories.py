@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from rayherd.files.reading import read_text
 from rayherd.files.writing import make_private_dir, write_private
 
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _VARS_FOLDERS = ("group_vars", "host_vars")
 
 
@@ -37,8 +36,7 @@ def _is_marked(path: Path) -> bool:
     ):
         return False
     with path.open("rb") as file:
-        start = file.read(3)
-    return start.startswith(_MARKS) or start[:2].count(0) == 1
+        return json.detect_encoding(file.read(4)) != "utf-8"
 
 
 def _mirror(path: Path, copy: Path) -> None:

@@ -10,6 +10,7 @@ import shlex
 import site
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
@@ -130,15 +131,22 @@ def inventory_name(name: str) -> str:
         return file_name(name)
 
 
+def login_vars(host: Host) -> dict[str, Any]:
+    """The inventory variables that say where to log in, and as whom."""
+    variables = {
+        "ansible_connection": "local" if host.local else "",
+        "ansible_host": host.address,
+        "ansible_user": host.user,
+        "ansible_port": host.port,
+        "ansible_ssh_private_key_file": host.key_file,
+    }
+    return {name: literal(value) for name, value in variables.items() if value}
+
+
 def connection_vars(host: Host, ssh: Ssh) -> dict[str, Any]:
     """The inventory variables with which Ansible reaches the host just as `ssh` does."""
     if host.local:
         return {"ansible_connection": "local"}
-    variables = {
-        "ansible_connection": "ssh",
-        "ansible_host": host.address,
-        "ansible_user": host.user,
-        "ansible_port": host.port,
-        "ansible_ssh_args": shlex.join(ssh.options(host)),
-    }
-    return {name: literal(value) for name, value in variables.items() if value}
+    # The key is among the arguments, where its name is quoted as ssh wants it.
+    ours = {"ansible_connection": "ssh", "ansible_ssh_args": literal(shlex.join(ssh.options(host)))}
+    return login_vars(replace(host, key_file="")) | ours

@@ -11,6 +11,7 @@ from rayherd.ansible.settings import (
     connection_vars,
     inventory_name,
     literal,
+    login_vars,
 )
 from rayherd.ansible.templates import join_file
 from rayherd.api.draft import Draft, KeyPath
@@ -24,6 +25,7 @@ from rayherd.api.installer import (
     SecretUnavailable,
     TlsCredentials,
     file_target,
+    home_relative,
 )
 from rayherd.api.journal import LaunchJournal
 from rayherd.api.plugin import Context, setting
@@ -31,7 +33,7 @@ from rayherd.api.provider import Provider
 from rayherd.api.tags import InstanceTags, TagKey
 from rayherd.files.folders import cache_directory, data_directory
 from rayherd.files.masking import mask, names_a_credential, typed_credentials
-from rayherd.files.reading import BadFile, check_yaml_limits, read_text
+from rayherd.files.reading import BadFile, TextLoader, check_yaml_limits, read_text, read_yaml
 from rayherd.files.writing import file_name, make_private_dir, write_private
 from rayherd.hints import did_you_mean, install_command
 from rayherd.model.checks import HealthCheck
@@ -114,6 +116,7 @@ __all__ = [
     "Stamp",
     "Step",
     "TagKey",
+    "TextLoader",
     "Throttled",
     "TlsCredentials",
     "Unavailable",
@@ -124,6 +127,7 @@ __all__ = [
     "did_you_mean",
     "file_name",
     "file_target",
+    "home_relative",
     "hookimpl",
     "host_scripts",
     "install_command",
@@ -131,11 +135,13 @@ __all__ = [
     "is_loopback",
     "join_file",
     "literal",
+    "login_vars",
     "make_private_dir",
     "mask",
     "names_a_credential",
     "node_groups",
     "read_text",
+    "read_yaml",
     "readable_inventories",
     "role_files",
     "routable_address",

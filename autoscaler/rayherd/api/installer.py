@@ -243,6 +243,11 @@ class Installer(Plugin, ABC):
         raise NotImplementedError
 
 
+def home_relative(path: str) -> str:
+    """A path for a command that runs in the home folder, which is each host's own."""
+    return "." if path == "~" else posixpath.join(".", path.removeprefix("~/"))
+
+
 def file_target(mount: Mount) -> str:
     """A file that is mounted on a folder keeps its name."""
     into_folder = mount.target == "~" or mount.target.endswith("/")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rayherd.api import mask
 from rayherd.cli.options import add_verbose, cluster_command, seconds, target_of
 from rayherd.console import progress
-from rayherd.console.output import complain, notice_line, print_json, say
+from rayherd.console.output import print_json, print_notices, print_result, say
 from rayherd.model.cordons import Cordon, CordonKind
 from rayherd.monitoring.summary import summary
 from rayherd.operations import maintenance
@@ -80,16 +80,13 @@ def _conclude(options: Namespace, done: maintenance.Maintenance, now: str, **mor
         state = result.plan.state if result.applied else result.plan.observed
         print_json(summary(result, state) | {"ok": done.is_done, **more})
     else:
-        for notice in result.plan.notices:
-            complain(notice_line(notice))
+        print_notices(result.plan.notices)
         say(f"{', '.join(done.hosts)}: {now if done.is_done else 'not finished yet'}.")
     return Exit.OK if done.is_done else Exit.PARTIAL
 
 
 def forget(options: Namespace) -> int:
     hosts = maintenance.forget(target_of(options), options.hosts)
-    if options.json:
-        print_json({"ok": True, "forgotten": hosts})
-    else:
-        say(f"{', '.join(hosts)}: forgotten. If Ray still runs there, stop it by hand.")
+    text = f"{', '.join(hosts)}: forgotten. If Ray still runs there, stop it by hand."
+    print_result(options.json, {"ok": True, "forgotten": hosts}, text)
     return Exit.OK

@@ -7,9 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
-from rayherd.api import BadFile, Draft, KeyPath, check_yaml_limits, read_text, setting
+from rayherd.api import BadFile, Draft, KeyPath, read_yaml, setting
 from rayherd.config.health_checks import NAME_RULES
 from rayherd.model.apps import App, Restart
 from rayherd.model.events import Problem, Severity
@@ -105,16 +103,10 @@ def _read_file(draft: Draft, key: KeyPath, text: str) -> object:
         return None
     path = draft.local_path(text)
     try:
-        check_yaml_limits(content := read_text(path))
-        return yaml.safe_load(content) or {}
+        return read_yaml(path) or {}
     except BadFile as error:
-        line, cause = error.line, str(error)
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else None
-        cause = f"is not valid YAML: {getattr(error, 'problem', error)}."
-    if draft.sets_up and line:
-        draft.problems.append(Problem(Severity.ERROR, str(path), line, "", cause))
-    elif draft.sets_up:
-        draft.error(key, f"{text} {cause}")
+        if draft.sets_up and error.line:
+            draft.problems.append(Problem(Severity.ERROR, str(path), error.line, "", str(error)))
+        elif draft.sets_up:
+            draft.error(key, f"{text} {error}")
     return None

@@ -69,6 +69,13 @@ def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode(), flush=True)
 
 
+def print_result(as_json: bool, fields: object, text: str) -> None:
+    if as_json:
+        print_json(fields)
+    elif text:
+        say(text)
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -109,6 +116,11 @@ def event_line(event: Event, dated: bool = True) -> str:
 
 def notice_line(notice: Notice) -> str:
     return ("warning: " if notice.severity is Severity.WARNING else "") + mask(notice.message)
+
+
+def print_notices(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        complain(notice_line(notice))
 
 
 def print_problems(problems: Sequence[Problem]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +17,8 @@ MAX_VALUES = 200_000
 _TOO_DEEP = f"nests deeper than the limit of {MAX_NESTING} levels."
 
 YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+#: It leaves every value the text that it is, and takes any tag, such as Ansible's !vault.
+TextLoader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class BadFile(Exception):
@@ -38,18 +40,22 @@ def read_text(path: Path) -> str:
         raise BadFile(f"cannot be read: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
         raise BadFile(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadFile("is not UTF-8 or UTF-16 text. Save it as UTF-8.", line) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_yaml(path: Path, parse: Callable[[str], Any] = yaml.safe_load) -> Any:
+    """A YAML file's value, or what `parse` makes of its text. Raises `BadFile`."""
+    try:
+        check_yaml_limits(text := read_text(path))
+        return parse(text)
+    except (yaml.YAMLError, ValueError) as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        raise BadFile(f"is not valid YAML: {cause}.", mark and mark.line + 1) from error
 
 
 def check_yaml_limits(

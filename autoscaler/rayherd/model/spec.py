@@ -217,5 +217,11 @@ class ClusterSpec:
         return bool(self.config.get("gcs_storage", default) != "memory")
 
     @property
+    def rsync_options(self) -> list[str]:
+        """`rsync_exclude` and `rsync_filter`, as rsync takes them."""
+        excludes = [f"--exclude={pattern}" for pattern in self.rsync_exclude]
+        return excludes + [f"--filter=dir-merge,- {name}" for name in self.rsync_filter]
+
+    @property
     def worker_types(self) -> list[NodeType]:
         return [node_type for node_type in self.node_types.values() if not node_type.is_head]

@@ -157,22 +157,13 @@ def _spares(result: Pass, state: ClusterState) -> list[dict[str, Any]]:
         elif name in sick:
             condition, reason = "sick", sick[name]
         elif backoff and not backoff.recovered:
-            condition, reason = (
-                "backed_off",
-                f"{backoff.failure.summary}; {failures.retry_text(backoff)}",
-            )
+            condition = "backed_off"
+            reason = f"{backoff.failure.summary}; {failures.retry_text(backoff)}"
         elif record and record.failure:
             reason = record.failure.summary
         measured = record.facts.resources if record and record.facts else None
-        spares.append(
-            {
-                "host": name,
-                "node_type": instance.node_type,
-                "state": condition,
-                "reason": reason,
-                "measured": measured,
-            }
-        )
+        entry = {"host": name, "node_type": instance.node_type, "state": condition}
+        spares.append({**entry, "reason": reason, "measured": measured})
     return spares
 
 

@@ -15,7 +15,8 @@ def scrape_targets(cluster: Cluster, result: Pass) -> list[dict[str, Any]] | Non
     state = result.plan.state
     if state.record.intent.scope is Scope.DOWN:
         return []
-    if result.seen.ray is None or (addresses := cluster.metrics_addresses()) is None:
+    addresses = cluster.link.ask(lambda gcs: gcs.metrics_addresses())
+    if result.seen.ray is None or addresses is None:
         return None
     nodes = {node.ray.node_id: node for node in state.nodes.values()}
     targets = []

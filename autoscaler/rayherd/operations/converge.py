@@ -9,11 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rayherd.api import (
-    VERBOSE_LOG,
-    Ssh,
-    file_name,
-)
+from rayherd.api import VERBOSE_LOG, Ssh, file_name
 from rayherd.console import failures, progress
 from rayherd.console.output import (
     ask,
@@ -21,8 +17,8 @@ from rayherd.console.output import (
     complain,
     count,
     finding_text,
-    notice_line,
     print_json,
+    print_notices,
     print_problems,
     say,
 )
@@ -33,7 +29,7 @@ from rayherd.model.spec import RunOptions
 from rayherd.model.state import Scope
 from rayherd.monitoring.summary import summary
 from rayherd.operations import partial_run
-from rayherd.operations.exits import Exit, Refused
+from rayherd.operations.exits import Exit
 from rayherd.operations.plan_diff import ended_work, work_text
 from rayherd.operations.target import Target
 from rayherd.operations.withheld import withheld_files
@@ -62,7 +58,7 @@ def up(
     asks: bool = False,
     as_json: bool = False,
 ) -> int:
-    with target.open(overrides=policy.overrides, run_options=run_options) as cluster:
+    with target.open_to_change(overrides=policy.overrides, run_options=run_options) as cluster:
         cluster.token.find()  # A token setting that yields none is bad input.
         if cluster.spec.run_options.partial:
             return partial_run.run(cluster, policy, agrees if asks else None, as_json)
@@ -80,7 +76,7 @@ def down(
     asks: bool = False,
     as_json: bool = False,
 ) -> int:
-    with target.open(sets_up=False) as cluster:
+    with target.open_to_change(sets_up=False) as cluster:
         scope = Scope.HEAD_ONLY if workers_only else Scope.DOWN
         # Whatever runs such a head also keeps up the minimum of workers.
         if keep_min_workers or not cluster.plugins.provider.manages_head:
@@ -96,8 +92,6 @@ def converge(
     as_json: bool = False,
 ) -> int:
     """Run passes until the cluster is settled, showing them, and give the exit code."""
-    if cluster.plugins.provider.watch_only:
-        raise Refused("This cluster is read-only. `status` and `plan` report on it.")
     print_problems(cluster.problems)
     # A job would build too, but this way a failure comes before any host is touched.
     for line in cluster.plugins.installer.build() if policy.scope is Scope.FULL else ():
@@ -124,8 +118,7 @@ def converge(
     else:
         for finding in findings:
             complain(finding_text(finding))
-        for notice in result.plan.notices:
-            complain(notice_line(notice))
+        print_notices(result.plan.notices)
         _conclude(result, policy, began)
     return Exit.OK if result.ok else Exit.PARTIAL
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from rayherd.api import Installer, PrivateKeys, did_you_mean
 from rayherd.model.demand import RayStatus
 from rayherd.model.machines import Host, Instance, host_and_port
@@ -104,19 +106,9 @@ class Fleet:
 
     def find(self, wanted: str) -> Instance:
         """The host with this name, address or instance id, whether or not a node runs on it."""
-        hosts = self.hosts()
-        matches = [i for i in hosts if i.name == wanted] or [
-            i
-            for i in hosts
-            if wanted in (i.id, login(i).address, login(i).internal_address, self._ray_address(i))
-        ]
-        if wanted and len(matches) == 1:
-            return matches[0]
-        if wanted and matches:
-            names = ", ".join(instance.name for instance in matches)
-            raise Refused(f"{wanted} is the address of {names}. Name one.")
-        hint = did_you_mean(wanted, [instance.name for instance in hosts])
-        raise Refused(f"{wanted!r} is no host of {self.name}.{hint}")
+        hosts = {instance.name: instance for instance in self.hosts()}
+        aliases = {name: (*_aliases(i), self._ray_address(i)) for name, i in hosts.items()}
+        return hosts[_name_of(wanted, aliases, self.name)]
 
     def address(self, instance: Instance) -> str:
         """Where the controller logs in, or for a node without a login, where Ray has it."""
@@ -147,20 +139,22 @@ def desired_instances(result: Pass) -> list[Instance]:
 
 def find_host(result: Pass, wanted: str) -> str:
     """The name of the host that has this name, address or instance id."""
-    held = [node.instance for node in result.plan.observed.nodes.values() if node.instance]
-    instances = [*held, *result.seen.pool.values()]
-    names = [instance.name for instance in instances] + list(
-        result.plan.observed.record.cordons.active
-    )
-    if wanted in names:
-        return wanted
-    matches = {
-        i.name
-        for i in instances
-        if wanted in (i.id, i.host and i.host.address, i.host and i.host.internal_address)
-    }
-    if len(matches) == 1:
-        return matches.pop()
-    if matches:
+    state = result.plan.observed
+    held = [node.instance for node in state.nodes.values() if node.instance]
+    aliases = {i.name: _aliases(i) for i in (*result.seen.pool.values(), *held)}
+    cordoned = dict.fromkeys(state.record.cordons.active, ())
+    return _name_of(wanted, {**cordoned, **aliases}, result.spec.name)
+
+
+def _aliases(instance: Instance) -> tuple[str, ...]:
+    host = instance.host
+    return (instance.id, host.address, host.internal_address) if host else (instance.id,)
+
+
+def _name_of(wanted: str, aliases: Mapping[str, tuple[str, ...]], cluster: str) -> str:
+    matches = [wanted] if wanted in aliases else [n for n in aliases if wanted in aliases[n]]
+    if not (wanted and matches):
+        raise Refused(f"{wanted!r} is no host of {cluster}.{did_you_mean(wanted, aliases)}")
+    if len(matches) > 1:
         raise Refused(f"{wanted} is the address of {', '.join(sorted(matches))}. Name one.")
-    raise Refused(f"{wanted} is no host of {result.spec.name}.{did_you_mean(wanted, names)}")
+    return matches[0]

@@ -6,9 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rayherd.api import (
-    mask,
-)
+from rayherd.api import mask
 from rayherd.console import progress
 from rayherd.model.cordons import Cordon, CordonKind
 from rayherd.model.passes import Policy
@@ -31,7 +29,7 @@ class Maintenance:
 
 
 def cordon(target: Target, hosts: Sequence[str], reason: str = "") -> Maintenance:
-    with target.open() as cluster:
+    with target.open_to_change() as cluster:
         names = _set_cordon(cluster, hosts, Cordon(CordonKind.CORDONED, mask(reason)))
         return Maintenance(names, cluster.preview(Policy()), True)
 
@@ -50,7 +48,7 @@ def drain(
                     ended[node.name] = list(work)
             yield result
 
-    with target.open() as cluster:
+    with target.open_to_change() as cluster:
         names = _set_cordon(cluster, hosts, terms)
         result = view.follow(noting_ended_work(loops.converge(cluster, Policy(), None)))
     is_done = all(node.name not in names for node in result.plan.state.nodes.values())
@@ -58,14 +56,14 @@ def drain(
 
 
 def uncordon(target: Target, hosts: Sequence[str], view: progress.Progress) -> Maintenance:
-    with target.open() as cluster:
+    with target.open_to_change() as cluster:
         names = _set_cordon(cluster, hosts, None)
         result = view.follow(loops.converge(cluster, Policy(), None))
     return Maintenance(names, result, result.ok)
 
 
 def forget(target: Target, hosts: Sequence[str]) -> list[str]:
-    with target.open(sets_up=False) as cluster:
+    with target.open_to_change(sets_up=False) as cluster:
         result, names = _named_hosts(cluster, hosts)
         if others := set(names) - amendments.stranded(result.plan.observed):
             raise Refused(f"Only a host whose stop has failed can be forgotten, not {min(others)}.")
@@ -85,7 +83,5 @@ def _set_cordon(cluster: Cluster, given: Sequence[str], terms: Cordon | None) ->
 
 
 def _named_hosts(cluster: Cluster, given: Sequence[str]) -> tuple[Pass, list[str]]:
-    if cluster.plugins.provider.watch_only:
-        raise Refused("This cluster is read-only.")
     result = cluster.preview(Policy())
     return result, [find_host(result, wanted) for wanted in given]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import yaml
 
@@ -12,15 +12,16 @@ from rayherd.model.spec import ClusterSpec
 
 
 def masked_config(spec: ClusterSpec) -> str:
-    plain = json.loads(json.dumps(_masked(spec.config), default=str))
+    plain = json.loads(json.dumps(masked(spec.config), default=str))
     return yaml.safe_dump(plain, sort_keys=False, width=float("inf"), allow_unicode=True)
 
 
-def _masked(value: object, key: str = "") -> object:
+def masked(value: object, secrets: Sequence[str] = (), key: str = "") -> object:
+    """Each string is masked by itself: in JSON's text, a mask could take a quote with it."""
     if isinstance(value, Mapping):
-        return {str(name): _masked(item, str(name)) for name, item in value.items()}
+        return {str(name): masked(item, secrets, str(name)) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_masked(item, key) for item in value]
+        return [masked(item, secrets, key) for item in value]
     if names_a_credential(key):
         return "***"
-    return mask(value) if isinstance(value, str) else value
+    return mask(value, secrets) if isinstance(value, str) else value

@@ -15,8 +15,8 @@ from rayherd.api import inventory_name
 from rayherd.console.output import (
     complain,
     event_line,
-    notice_line,
     print_json,
+    print_notices,
     print_problems,
     say,
 )
@@ -63,8 +63,7 @@ def run(
             raise Refused("This cluster's installer runs no playbooks.") from None
     if as_json:
         print_json(summary(result, result.plan.observed) | {"ok": ok})
-    for notice in () if as_json else result.passing_notices:
-        complain(notice_line(notice))
+    print_notices(() if as_json else result.passing_notices)
     return Exit.OK if ok else Exit.PARTIAL
 
 

@@ -59,7 +59,7 @@ def ended_work(cluster: Cluster, result: Pass) -> dict[str, list[str]] | None:
     stopping = {change.host for change in result.plan.changes if change.disruptive}
     hosts = {n.ray.node_id: n.name for n in result.plan.observed.nodes.values() if n.ray.node_id}
     ids = {node_id for node_id, host in hosts.items() if host in stopping}
-    if (work := cluster.work_ended_with(ids) if ids else {}) is None:
+    if (work := cluster.link.ask(lambda gcs: gcs.work(ids)) if ids else {}) is None:
         return None
     return {host: list(map(mask, work[key])) for key, host in hosts.items() if key in work}
 

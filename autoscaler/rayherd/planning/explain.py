@@ -6,17 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from rayherd.model.events import Event, Notice
-from rayherd.model.passes import (
-    Cancel,
-    Change,
-    CheckHealth,
-    DeployApps,
-    Drain,
-    Install,
-    Launch,
-    Probe,
-    Release,
-)
+from rayherd.model.passes import Cancel, Change, Drain, JobAction
 from rayherd.model.phases import Phase
 from rayherd.planning.decisions import (
     AddNode,
@@ -54,15 +44,8 @@ def _in_words(decision: Decision) -> str:
             return text
         case Sized(sizing):
             return "; ".join(f"{u.count} x {u.what} must wait: {u.reason}" for u in sizing.waiting)
-        case (
-            Launch(job)
-            | Release(job)
-            | Install(job)
-            | Probe(job)
-            | CheckHealth(job)
-            | DeployApps(job)
-        ):
-            return f"start the job {job}"
+        case _ if isinstance(decision, JobAction):
+            return f"start the job {decision.job}"
         case Cancel(job):
             return f"cancel the job {job}"
         case Drain(ray_node_id):

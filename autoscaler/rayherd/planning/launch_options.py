@@ -15,7 +15,7 @@ from rayherd.model.spec import NodeType
 from rayherd.model.state import host_key, type_key
 from rayherd.planning import backoff
 from rayherd.planning.rules.removed import kept_despite_the_file
-from rayherd.planning.rules.revisions import host_stamp, revision_for_new_nodes
+from rayherd.planning.rules.revisions import revision_for_new_nodes
 from rayherd.planning.rules.sick import sick_hosts
 from rayherd.planning.text import digest
 from rayherd.planning.view import ClusterView
@@ -150,7 +150,10 @@ def declared(node_type: NodeType) -> dict[str, float]:
 def _learnt(view: ClusterView, key: str, node_type: NodeType, host: Host | None) -> Resources:
     size = view.state.sizes.get(key)
     revision = revision_for_new_nodes(view, node_type.name) if size else None
-    if not size or not revision or size.start != host_stamp(revision, node_type.name, host).start:
+    if (
+        not (size and revision)
+        or size.start != revision.template(node_type.name).stamp.on(host).start
+    ):
         return {}
     return _rounded(size.resources)
 

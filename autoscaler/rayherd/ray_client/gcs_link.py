@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 from rayherd.api import Ssh, TlsCredentials, write_private
 from rayherd.model.demand import RayState
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rayherd.ray_client.gcs import Gcs
 
 _DIRECT, _TUNNEL = "direct", "tunnel"
+T = TypeVar("T")
 
 
 class GcsLink:
@@ -35,10 +36,9 @@ class GcsLink:
         tls: TlsCredentials | None = None,
     ) -> RayState:
         """Read the state of the GCS that other nodes know as `address` and `port`."""
-        if self.gcs:
-            with contextlib.suppress(GcsError):
-                return self.gcs.state()
-            self.close()
+        if state := self.ask(lambda gcs: gcs.state()):
+            return state
+        self.close()
         from rayherd.ray_client.gcs import Gcs  # gRPC is slow to load.
 
         causes: list[str] = []
@@ -57,6 +57,12 @@ class GcsLink:
                 write_private(self._route_file, route)
             return self.gcs.state()
         raise (Frozen if frozen else GcsError)("; ".join(causes))
+
+    def ask(self, call: Callable[[Gcs], T]) -> T | None:
+        """A call to the GCS that was last read; None if it fails. The next pass says why."""
+        with contextlib.suppress(GcsError):
+            return call(self.gcs) if self.gcs else None
+        return None
 
     def dashboard(self, head: Host | None, token: str) -> Dashboard:
         """That of the GCS that was last read. Raises GcsError or DashboardError."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from operator import methodcaller
 
 from rayherd.deadline import call_within
 from rayherd.jobs.control import JobRequest
@@ -20,7 +21,6 @@ from rayherd.model.passes import (
     Release,
     ShareCordons,
 )
-from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.ray_client.token import Token
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.plugins import Plugins
@@ -38,7 +38,7 @@ def act(adapters: Adapters, plan: Plan) -> None:
         elif isinstance(action, Adopt):
             _adopt(adapters, action)
         elif isinstance(action, ShareCordons):
-            _share(adapters, action)
+            adapters.link.ask(methodcaller("share_cordons", action.cordons))
         elif isinstance(action, Launch | Release) and is_instant(adapters.plugins, action):
             _call_now(adapters, action)
         elif not isinstance(action, Drain):
@@ -55,12 +55,6 @@ def _adopt(adapters: Adapters, action: Adopt) -> None:
     with contextlib.suppress(PluginError):  # The next pass asks again.
         instance = action.instance
         adapters.plugins.ask_provider(lambda provider: provider.adopt(instance), instance.provider)
-
-
-def _share(adapters: Adapters, action: ShareCordons) -> None:
-    if adapters.link.gcs:
-        with contextlib.suppress(GcsError):  # The next pass tries again.
-            adapters.link.gcs.share_cordons(action.cordons)
 
 
 def _call_now(adapters: Adapters, action: Launch | Release) -> None:

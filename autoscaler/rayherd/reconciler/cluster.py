@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -16,7 +15,6 @@ from rayherd.model.passes import Plan, Policy
 from rayherd.model.spec import ClusterSpec, RunOptions
 from rayherd.model.state import ClusterRecord, ClusterState
 from rayherd.planning.amendments import Amended
-from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.ray_client.gcs_link import GcsLink
 from rayherd.ray_client.token import Token
 from rayherd.reconciler import passes
@@ -73,7 +71,7 @@ class Cluster:
                 raise
             self._open_store(loaded_before)
             self._use(loaded_before, error)
-        self._link = GcsLink(Ssh(self.spec), self.paths, remember=not self._read_only)
+        self.link = GcsLink(Ssh(self.spec), self.paths, remember=not self._read_only)
 
     @property
     def spec(self) -> ClusterSpec:
@@ -115,22 +113,7 @@ class Cluster:
 
     def ray_has_changed(self) -> bool:
         """Whether Ray's nodes or its demand differ from what the last pass saw. It is cheap."""
-        try:
-            return self._link.gcs is None or self._link.gcs.has_changed()
-        except GcsError:
-            return True
-
-    def work_ended_with(self, ray_node_ids: Set[str]) -> dict[str, list[str]] | None:
-        """After a pass: that work by Ray node id, or None if Ray cannot be asked."""
-        with contextlib.suppress(GcsError):
-            return self._link.gcs.work(ray_node_ids) if self._link.gcs else None
-        return None
-
-    def metrics_addresses(self) -> dict[str, str] | None:
-        """After a pass: those of Ray's own metrics, or None if Ray cannot be asked."""
-        with contextlib.suppress(GcsError):
-            return self._link.gcs.metrics_addresses() if self._link.gcs else None
-        return None
+        return self.link.ask(lambda gcs: gcs.has_changed()) is not False
 
     def rescan(self) -> Pass:
         """After playbooks have run outside a pass: adopt what runs, and read every stamp again.
@@ -145,13 +128,12 @@ class Cluster:
             before, _ = passes.read_state(self._adapters)
             after, events = change(before)
             self.store.commit(before, after, events)
-        if self._link.gcs and after.record.cordons != before.record.cordons:
-            with contextlib.suppress(GcsError):  # The next pass shares them.
-                self._link.gcs.share_cordons(after.record.cordons)
+        if after.record.cordons != before.record.cordons:
+            self.link.ask(lambda gcs: gcs.share_cordons(after.record.cordons))
         self.plugins.broadcast(events)
 
     def close(self) -> None:
-        self._link.close()
+        self.link.close()
         self.plugins.close()
         self.store.close()
 
@@ -168,7 +150,7 @@ class Cluster:
             self.revisions,
             self.store,
             self.jobs,
-            self._link,
+            self.link,
             self.token,
             self.paths,
             file_error=str(self.file_error or ""),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 
@@ -10,7 +9,6 @@ from rayherd.model.demand import RayState
 from rayherd.model.passes import Plan
 from rayherd.planning.driver_messages import DriverMessage, driver_messages, rate_limit
 from rayherd.reconciler.adapters import Adapters
-from rayherd.registry import PluginError
 
 
 def tell_drivers(adapters: Adapters, plan: Plan, ray: RayState) -> None:
@@ -22,8 +20,7 @@ def tell_drivers(adapters: Adapters, plan: Plan, ray: RayState) -> None:
     heads = (node.instance for node in plan.state.nodes.values() if node.is_head)
     if due and (head := next(heads, None)) and head.host:
         events = [_as_ray_event(message, now) for message in due]
-        with contextlib.suppress(PluginError):  # `status` says the same.
-            adapters.plugins.ask_installer(lambda installer: installer.tell_drivers(head, events))
+        adapters.plugins.try_installer(lambda installer: installer.tell_drivers(head, events))
 
 
 def _as_ray_event(message: DriverMessage, now: float) -> str:

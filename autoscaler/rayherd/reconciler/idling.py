@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.reconciler.loops import DUTY
@@ -37,27 +36,18 @@ def wait_for_change(
     cluster: Cluster, seconds: float, wake: threading.Event, unless: Callable[[], bool]
 ) -> bool:
     """Sleep for that long, or until Ray, a file or the state has changed. Tell whether one has."""
-    database = cluster.paths.database
-    paths = [cluster.spec.path, *cluster.spec.inventories, database, Path(f"{database}-wal")]
-    files, give_up = _versions(paths), time.monotonic() + seconds
+    version = partial(cluster.paths.version, cluster.spec.path, *cluster.spec.inventories)
+    files, give_up = version(), time.monotonic() + seconds
     pause = shortest = max(_SHORTEST_CHECK_S, cluster.plugins.provider.poll_interval_s)
     costs = deque[float](maxlen=3)
     while (left := give_up - time.monotonic()) > 0:
         began = time.process_time()  # With the wait, in which gRPC's threads finish the last call.
         if wake.wait(min(pause, left)) or unless():
             return True
-        if cluster.ray_has_changed() or _versions(paths) != files:
+        if cluster.ray_has_changed() or version() != files:
             return True
         costs.append(time.process_time() - began)
         if len(costs) == costs.maxlen:
             # The least, so that one scrape of the metrics causes no long pause.
             pause = max(shortest, min(costs) / _CHECK_DUTY)
     return False
-
-
-def _versions(paths: list[Path]) -> dict[Path, int]:
-    found = {}
-    for path in paths:
-        with contextlib.suppress(OSError):
-            found[path] = path.stat().st_ctime_ns
-    return found

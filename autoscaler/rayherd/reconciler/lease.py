@@ -6,7 +6,6 @@ reached, work goes ahead without it: the hosts' own locks still keep steps from 
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 
@@ -14,7 +13,6 @@ from rayherd.model.machines import Host
 from rayherd.model.passes import Adopt, CheckHealth, Plan, Policy, Probe, ShareCordons, Snapshot
 from rayherd.model.state import Scope
 from rayherd.reconciler.adapters import Adapters
-from rayherd.registry import PluginError
 
 #: Long enough to span two passes of a cron job that runs each minute.
 LEASE_S = 150.0
@@ -32,9 +30,7 @@ def rival_controller(adapters: Adapters, plan: Plan, seen: Snapshot, policy: Pol
         return None
     holder = f"{os.uname().nodename}/{hashlib.sha256(bytes(adapters.paths.root)).hexdigest()[:8]}"
     seconds, force = (LEASE_S, policy.scope is Scope.DOWN) if works else (0, False)
-    rival = None
-    with contextlib.suppress(PluginError):
-        rival = adapters.plugins.ask_installer(lambda i: i.lease(head, holder, seconds, force))
+    rival = adapters.plugins.try_installer(lambda i: i.lease(head, holder, seconds, force))
     memory["lease_taken_at"] = now if works and not rival else 0.0
     return rival if works else None
 

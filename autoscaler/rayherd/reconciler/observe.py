@@ -31,7 +31,6 @@ from rayherd.reconciler.ray_queries import (
     gcs_peers,
     learn_token,
     read_gcs,
-    shared_cordons,
     work_on_draining_nodes,
 )
 from rayherd.registry import PluginError
@@ -94,6 +93,7 @@ class Observation:
             blocked = blocked_workers(self._adapters, self._state, self._jobs, ray, head)
         if self._policy.rescan:
             self._probe_every_node(head)
+        shares_cordons = ray and not plugins.provider.watch_only
         seen = Snapshot(
             plugins.traits,
             self._jobs,
@@ -109,7 +109,7 @@ class Observation:
             probes=self._probes,
             blocked=blocked,
             work=work_on_draining_nodes(self._adapters, self._state) if ray else {},
-            cordons=shared_cordons(self._adapters) if ray else None,
+            cordons=self._link.ask(lambda gcs: gcs.cordons()) if shares_cordons else None,
             notices=self._notices,
             exited_raylets=self._adapters.exited_raylets,
             gcs_peers=self._gcs_peers(ray, head, head_node),
@@ -269,8 +269,7 @@ class Observation:
             for host in (offer.hosts or ())[: minimums.get(offer.node_type, 0)]
             if host.name in self._pool and self._pool[host.name].ready
         ]
-        with contextlib.suppress(PluginError):
-            self._plugins.ask_installer(lambda installer: installer.expect(hosts))
+        self._plugins.try_installer(lambda installer: installer.expect(hosts))
 
     def _see_running_head(self, head: Instance) -> RayState | None:
         record = self._state.hosts.get(head.name)
@@ -316,9 +315,8 @@ class Observation:
         return facts
 
     def _follow_head(self, head: Instance, facts: HostFacts | None) -> None:
-        with contextlib.suppress(PluginError):
-            if facts and self._plugins.ask_installer(lambda i: i.follow_head(head, facts)):
-                self._adapters.revisions.forget()
+        if facts and self._plugins.try_installer(lambda i: i.follow_head(head, facts)):
+            self._adapters.revisions.forget()
 
     def _ask_gcs(self, head: Instance | None, facts: HostFacts | None) -> RayState | None:
         try:
@@ -426,8 +424,7 @@ class Observation:
 
         arrived: dict[str, Outcome] = {}
         # What has not arrived in time stays unknown, and a job probes it later.
-        with contextlib.suppress(PluginError):
-            self._plugins.ask_installer(inspect)
+        self._plugins.try_installer(inspect)
         self._probes.update(arrived.copy())
 
     def _with_drivers(self, ray: RayState) -> RayState:
@@ -440,11 +437,8 @@ class Observation:
         if self._plugins.provider.watch_only:
             soonest = 0  # Its node types are not known yet.
         may_idle_out = any(n.status is RayStatus.IDLE and n.idle_s >= soonest for n in ray.nodes)
-        if self._link.gcs and (
-            may_idle_out or any(map(has_no_deadline, self._state.nodes.values()))
-        ):
-            with contextlib.suppress(GcsError):
-                return replace(ray, drivers=self._link.gcs.drivers())
+        if may_idle_out or any(map(has_no_deadline, self._state.nodes.values())):
+            return self._link.ask(lambda gcs: replace(ray, drivers=gcs.drivers())) or ray
         return ray
 
     def _alarm(self, code: str, message: str) -> None:

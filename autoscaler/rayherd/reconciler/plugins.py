@@ -111,6 +111,12 @@ class Plugins:
     def ask_installer(self, call: Callable[[Installer], T]) -> T:
         return self._call(type(self.installer), lambda: call(self.installer))
 
+    def try_installer(self, call: Callable[[Installer], T]) -> T | None:
+        """For what can wait until the next pass. None if the installer fails."""
+        with contextlib.suppress(PluginError):
+            return self.ask_installer(call)
+        return None
+
     def _complete(self, listings: Mapping[str, Listing]) -> None:
         """Give the installer the spec as the providers have filled it in."""
         whole, spec = self._loaded.spec, listings[""].spec
@@ -150,8 +156,7 @@ class Plugins:
             with contextlib.suppress(PluginError):
                 if not poller.busy:
                     self.ask_provider(lambda provider: provider.close(), key)
-        with contextlib.suppress(PluginError):
-            self.ask_installer(lambda installer: installer.close())
+        self.try_installer(lambda installer: installer.close())
 
     @property
     def _timeout(self) -> float:

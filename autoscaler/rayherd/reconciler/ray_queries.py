@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rayherd.api import Installer, TlsCredentials, mask
-from rayherd.model.cordons import Cordons
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
 from rayherd.model.install import HostFacts, routable_address
@@ -148,19 +147,9 @@ def blocked_workers(
     return {targets[address, port]: f"{address}:{port}" for address, port in closed}
 
 
-def shared_cordons(adapters: Adapters) -> Cordons | None:
-    if adapters.link.gcs and not adapters.plugins.provider.watch_only:
-        with contextlib.suppress(GcsError):
-            return adapters.link.gcs.cordons()
-    return None
-
-
 def work_on_draining_nodes(adapters: Adapters, state: ClusterState) -> dict[str, list[str]]:
     """The lists are long, so they are not read while a drain is still short of its deadline."""
     now, nodes = adapters.clock(), state.nodes.values()
     ids = {n.ray.node_id for n in nodes if has_no_deadline(n) or is_out_of_time(n, now)}
-    work: dict[str, list[str]] = {}
-    if ids and adapters.link.gcs:
-        with contextlib.suppress(GcsError):  # The work then goes unnamed.
-            work = adapters.link.gcs.work(ids)
+    work = (adapters.link.ask(lambda gcs: gcs.work(ids)) if ids else None) or {}
     return {node_id: [mask(what) for what in work.get(node_id, ())] for node_id in ids}

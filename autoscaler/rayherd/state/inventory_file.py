@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rayherd.api import Ssh, inventory_name, literal, node_groups, write_private
+from rayherd.api import Ssh, inventory_name, literal, login_vars, node_groups, write_private
 from rayherd.model.fleet import Member
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
@@ -29,19 +29,12 @@ def build(spec: ClusterSpec, members: list[Member], head_address: str) -> dict[s
         instance, host = member.instance, member.instance.host
         if host is None:
             continue
-        name = inventory_name(host.name)
-        variables = {
-            "ansible_connection": "local" if host.local else "",
-            "ansible_host": host.address,
-            "ansible_user": host.user,
-            "ansible_port": host.port,
-            "ansible_ssh_private_key_file": host.key_file,
-            "rayherd_instance_id": instance.id,
-            "rayherd_node_type": instance.node_type,
+        hosts[inventory_name(host.name)] = login_vars(host) | {
+            "rayherd_instance_id": literal(instance.id),
+            "rayherd_node_type": literal(instance.node_type),
             "rayherd_phase": str(member.phase),
+            "ansible_ssh_common_args": arguments(host.ssh_options, host.jump),
         }
-        hosts[name] = {key: literal(value) for key, value in variables.items() if value}
-        hosts[name]["ansible_ssh_common_args"] = arguments(host.ssh_options, host.jump)
     return {
         "ray": {
             "vars": literal({"rayherd_cluster": spec.name, "rayherd_head_ip": head_address}),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +54,15 @@ class StatePaths:
 
     def plugin(self, plugin_type: str) -> Path:
         return self.root / "plugins" / file_name(plugin_type)
+
+    def version(self, *others: Path) -> list[tuple[int, int]]:
+        """It changes with each write to the state or to `others`, and costs less than a read."""
+        found = []
+        for path in (self.database, Path(f"{self.database}-wal"), *others):
+            with suppress(OSError):
+                info = path.stat()
+                found += [(info.st_mtime_ns, info.st_size)] if info.st_size else []
+        return found
 
     @contextmanager
     def lock(self, name: str, wait: bool = True, shared: bool = False) -> Iterator[None]:

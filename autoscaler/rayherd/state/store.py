@@ -69,29 +69,19 @@ class Store:
         self.memory = self.storage("rayherd")
 
     def load(self) -> ClusterState:
-        with self._using() as database:
-            rows = database.execute(
-                "SELECT kind, key, value FROM records WHERE kind NOT LIKE 'plugin/%' ORDER BY rowid"
-            ).fetchall()
-        decoders: dict[str, Any] = {
-            kind: msgspec.json.Decoder(value) for kind, value in _TABLES.items()
-        }
-        tables: dict[str, dict[str, Any]] = {kind: {} for kind in _TABLES}
-        try:
-            for kind, key, value in rows:
-                if kind in tables:
-                    tables[kind][key] = decoders[kind].decode(value)
-        except (msgspec.DecodeError, TypeError) as error:
-            raise Damaged(f"{self.path} is damaged: {error}") from error
+        tables: dict[str, dict[str, Any]] = {}
+        with self._using() as database, database:
+            database.execute("BEGIN")  # So that all tables are of one moment.
+            for kind, value_type in _TABLES.items():
+                query = "SELECT key, value FROM records WHERE kind = ? ORDER BY rowid"
+                decode: Any = msgspec.json.Decoder(value_type).decode
+                tables[kind] = {key: decode(v) for key, v in database.execute(query, (kind,))}
         return ClusterState(self.record(), **tables)
 
     def record(self) -> ClusterRecord:
         with self._using() as database:
             row = database.execute("SELECT value FROM records WHERE kind = 'cluster'").fetchone()
-        try:
             return msgspec.json.decode(row[0], type=ClusterRecord) if row else ClusterRecord()
-        except (msgspec.DecodeError, TypeError) as error:
-            raise Damaged(f"{self.path} is damaged: {error}") from error
 
     def commit(self, old: ClusterState, new: ClusterState, events: Sequence[Event] = ()) -> None:
         """Store the difference, all or nothing."""
@@ -160,7 +150,7 @@ class Store:
             try:
                 self._connection = self._connection or self._open()
                 yield self._connection
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError) as error:
                 # A full disk or a busy file is operational; a missing table is not.
                 passing = isinstance(error, sqlite3.OperationalError) and getattr(
                     error, "sqlite_errorname", ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -25,6 +24,7 @@ from rayherd.api import (
     Ssh,
     Stamp,
     file_name,
+    home_relative,
     host_scripts,
     mask,
 )
@@ -135,11 +135,6 @@ class Prober:
         node = self.node(target) if isinstance(target, Instance) else {}
         cluster = {"cluster_folder": f".rayherd/{file_name(self._spec.name)}"}
         return host_scripts.script(text, node | cluster)
-
-
-def home_relative(path: str) -> str:
-    """A path for a command that runs in the home folder, which is each host's own."""
-    return "." if path == "~" else posixpath.join(".", path.removeprefix("~/"))
 
 
 def check_call(check: HealthCheck) -> list[str]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rayherd.api import Step, file_target
-from rayherd.plugins.ansible.probe import home_relative
+from rayherd.api import Step, file_target, home_relative
 from rayherd.plugins.ansible.revision.mount_hashes import files_of
 from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member, bound_from
 

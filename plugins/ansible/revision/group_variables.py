@@ -11,12 +11,11 @@ from pathlib import Path
 
 import yaml
 
-from rayherd.api import BadFile, ClusterSpec, read_text
+from rayherd.api import BadFile, ClusterSpec, TextLoader, read_text
 
 #: The name of a whole encrypted file, which may define anything.
 ENCRYPTED = "*"
 _EXTENSIONS = ("", ".yml", ".yaml", ".json")
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,11 @@ def definitions(spec: ClusterSpec) -> list[Definition]:
             if text.startswith("$ANSIBLE_VAULT"):
                 found.append(Definition(group or "all", ENCRYPTED, text))
             elif group:
-                found += _in_mapping(group, yaml.compose(text, _LOADER), text, from_file=True)
+                found += _in_mapping(group, yaml.compose(text, TextLoader), text, from_file=True)
             elif re.search(r"(?m)^\[.+:vars\]", text):
                 found += _in_ini(text)
             elif "vars" in text:
-                found += _in_groups(yaml.compose(text, _LOADER), text)
+                found += _in_groups(yaml.compose(text, TextLoader), text)
     return found
 
 

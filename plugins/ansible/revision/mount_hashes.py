@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rayherd.api import ClusterSpec, Context, Mount, write_private
+from rayherd.api import ClusterSpec, Context, Mount, rsync_exclude, write_private
 
 # A file changed twice within one tick of the clock keeps its times, so a fresh one is read anew.
 _SETTLED_NS = 50_000_000
@@ -31,19 +31,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def rsync_filters(spec: ClusterSpec) -> list[str]:
-    excludes = [f"--exclude={pattern}" for pattern in spec.rsync_exclude]
-    return excludes + [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
-
-
 def _filters(spec: ClusterSpec, mount: Mount) -> list[str]:
     """A folder's filters. An SSH key that lies in it is not sent, so it does not count."""
     root = mount.source.resolve()
     keys = {Path(name).expanduser().resolve() for name in [spec.auth.key_file] if name}
-    inside = sorted(str(key.relative_to(root)) for key in keys if root in key.parents)
-    # rsync reads a backslash as an escape only in a pattern that has a wildcard.
-    plain = [re.sub(r"[*?[\\]", r"\\\g<0>", n) if re.search(r"[*?[]", n) else n for n in inside]
-    return [f"--exclude=/{name}" for name in plain] + rsync_filters(spec)
+    inside = sorted(key.relative_to(root) for key in keys if root in key.parents)
+    return [*map(rsync_exclude, inside), *spec.rsync_options]
 
 
 def mounts_digest(context: Context, most_to_read: float = MOST_READ_IN_A_PASS) -> str:

@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from pathlib import Path
 
-from rayherd.api import (
-    Context,
-    Instance,
-    NodeType,
-    Stamp,
-)
+from rayherd.api import Context, Instance, NodeType, Stamp
 from rayherd.plugins.ansible.revision import fingerprints
 from rayherd.plugins.ansible.revision.fingerprints import AnsibleInputs
 from rayherd.plugins.ansible.revision.inputs import Inputs

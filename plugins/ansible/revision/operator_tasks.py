@@ -9,16 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from rayherd.api import (
-    BadFile,
-    Draft,
-    KeyPath,
-    PlaybookCopies,
-    Problem,
-    Severity,
-    check_yaml_limits,
-    read_text,
-)
+from rayherd.api import BadFile, Draft, KeyPath, PlaybookCopies, Problem, Severity, read_yaml
 from rayherd.plugins.ansible.features import FEATURES
 from rayherd.plugins.ansible.revision.playbook import roles_of_each_play
 from rayherd.plugins.ansible.revision.sources import files_of, find_role, reachable
@@ -145,14 +136,8 @@ def _is_empty(draft: Draft, path: Path) -> bool:
 
 def _parse(draft: Draft, path: Path) -> yaml.Node | None:
     try:
-        text = read_text(path)
-        check_yaml_limits(text)
-        root: yaml.Node | None = yaml.compose(text)
-        return root
+        root: yaml.Node | None = read_yaml(path, yaml.compose)
     except BadFile as error:
-        line, cause = error.line, str(error)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line, cause = mark and mark.line + 1, f"is not YAML: {getattr(error, 'problem', error)}."
-    _report(draft, path, line, cause)
-    return None
+        _report(draft, path, error.line, str(error))
+        return None
+    return root

@@ -10,9 +10,7 @@ from typing import Any
 
 import yaml
 
-from rayherd.api import STOCK_PLAYBOOKS
-
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+from rayherd.api import STOCK_PLAYBOOKS, TextLoader
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,9 @@ def stock_entries(playbook: str) -> tuple[Entry, ...]:
 
 @cache
 def tagged_tasks(role: str) -> tuple[Entry, ...]:
-    tasks = yaml.load((STOCK_PLAYBOOKS / "roles" / role / "tasks/main.yml").read_bytes(), _LOADER)
+    tasks = yaml.load(
+        (STOCK_PLAYBOOKS / "roles" / role / "tasks/main.yml").read_bytes(), TextLoader
+    )
     return tuple(Entry(role, tuple(t["tags"]), t["when"]) for t in tasks if "tags" in t)
 
 
@@ -72,7 +72,7 @@ def unused_tags(playbook: str, used: Sequence[Entry]) -> list[str]:
 
 
 def _roles(playbook: Path) -> list[list[Any]]:
-    plays = yaml.load(playbook.read_bytes(), _LOADER)
+    plays = yaml.load(playbook.read_bytes(), TextLoader)
     listed = (
         (p.get("roles") for p in plays if isinstance(p, dict)) if isinstance(plays, list) else ()
     )

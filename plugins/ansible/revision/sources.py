@@ -10,9 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from rayherd.api import AnsibleConfig, role_files
+from rayherd.api import AnsibleConfig, TextLoader, role_files
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NAME_A_FILE = {"src", "file", "script", "include_tasks", "import_tasks", "include_vars"}
 _NAME_A_ROLE = {"include_role", "import_role", "dependencies"}
 _COLLECTION_ROLE = re.compile(r"(\w+)\.(\w+)\.(\w+)")
@@ -62,7 +61,7 @@ def _named_by(file: Path, role: Path | None, cluster_folder: Path) -> Iterator[P
     if is_data or file.suffix not in (".yml", ".yaml"):
         return
     try:
-        document = yaml.load(file.read_bytes(), _LOADER)
+        document = yaml.load(file.read_bytes(), TextLoader)
     except yaml.YAMLError:
         return  # Ansible will say what is wrong with it.
     for key, value in _entries(document):

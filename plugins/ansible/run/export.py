@@ -10,8 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import Host, file_name, literal, make_private_dir, read_text, write_private
-from rayherd.plugins.ansible.probe import home_relative
+from rayherd.api import (
+    Host,
+    file_name,
+    home_relative,
+    literal,
+    login_vars,
+    make_private_dir,
+    read_text,
+    write_private,
+)
 from rayherd.plugins.ansible.revision.group_variables import (
     inventory_files,
     vars_files,
@@ -62,7 +70,7 @@ class Export:
         for member in self._inventory.members:
             # Here they outrank the operator's, whose ssh arguments ours already hold.
             path = self._directory / "host_vars" / member.name / "rayherd.yml"
-            write_private(path, to_yaml(literal(self._login(member.host))))
+            write_private(path, to_yaml(self._login(member.host)))
         return self._warnings
 
     def _locate(self, text: str) -> Any:
@@ -80,15 +88,11 @@ class Export:
         if host.local:
             return {"ansible_connection": "local"}
         options = [*host.ssh_options, "-o", "LogLevel=ERROR", "-o", "RemoteCommand=none"]
-        variables = {
-            "ansible_host": host.address,
-            "ansible_user": host.user,
-            "ansible_port": host.port,
-            "ansible_ssh_private_key_file": host.key_file,
+        return login_vars(host) | {
             "ansible_ssh_args": "-o ControlMaster=auto -o ControlPersist=60",
-            "ansible_ssh_common_args": shlex.join([*_through(host.jump), *options]),
+            "ansible_ssh_common_args": literal(shlex.join([*_through(host.jump), *options])),
+            "ansible_ssh_extra_args": "",
         }
-        return {name: v for name, v in variables.items() if v} | {"ansible_ssh_extra_args": ""}
 
     def _secret_lookups(self) -> dict[str, Any]:
         spec, sources, lookups = self._spec, {}, {}

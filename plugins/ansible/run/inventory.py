@@ -21,6 +21,7 @@ from rayherd.api import (
     Stamp,
     file_name,
     file_target,
+    home_relative,
     inventory_name,
     literal,
     node_groups,
@@ -30,10 +31,10 @@ from rayherd.api import (
     write_private,
 )
 from rayherd.plugins.ansible.features import FEATURES
-from rayherd.plugins.ansible.probe import Prober, home_relative
+from rayherd.plugins.ansible.probe import Prober
 from rayherd.plugins.ansible.revision.fingerprints import container_settings
 from rayherd.plugins.ansible.revision.inputs import Inputs
-from rayherd.plugins.ansible.revision.mount_hashes import is_larger, rsync_filters
+from rayherd.plugins.ansible.revision.mount_hashes import is_larger
 
 TOKEN_FILE = "./.ray/auth_token"
 # Up to this size, contents are compared, which also catches an edit that kept the file's time.
@@ -139,7 +140,7 @@ class DesiredInventory:
             "rayherd_share_hosts": spec.share_hosts,
             "rayherd_environment": {**spec.environment.variables, "RAY_HEAD_IP": self.head_address},
             "rayherd_synced_files": synced,
-            "rayherd_rsync_filters": rsync_filters(spec),
+            "rayherd_rsync_filters": spec.rsync_options,
             "rayherd_relayed": {},
             "rayherd_disable_usage_stats": False,
             "rayherd_steps_given": False,
@@ -234,7 +235,7 @@ class DesiredInventory:
         for mount in spec.mounts:
             options = ["--checksum"] if is_small(mount.source) else []
             if mount.source.is_dir():
-                options += [*map(rsync_exclude, keys.inside(mount.source)), *rsync_filters(spec)]
+                options += [*map(rsync_exclude, keys.inside(mount.source)), *spec.rsync_options]
             if not keys.is_key(mount.source):
                 mounts.append((mount, options))
         return mounts

@@ -205,7 +205,7 @@ def test_a_task_gets_the_manuals_variables(bench):
 def test_a_task_file_that_ansible_cannot_read_is_reported(bench):
     bench.edit(tasks={"before_start": ["hook.yml"]})
     bench.write("hook.yml", "- name: [unclosed\n")
-    assert "hook.yml:2: is not YAML" in bench.run("validate", expect=2).text
+    assert "hook.yml:2: is not valid YAML" in bench.run("validate", expect=2).text
     bench.write("hook.yml", "- no_such_module:\n")
 
     assert "no_such_module" in bench.failure(1).summary

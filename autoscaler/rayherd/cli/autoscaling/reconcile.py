@@ -7,15 +7,16 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from rayherd.cli.errors import exit_code, problems_of
-from rayherd.cli.options import add_verbose, cluster_command
+from rayherd.cli.options import add_verbose, cluster_command, target_of
 from rayherd.config.loader import BadInput
 from rayherd.console import failures
 from rayherd.console.output import (
     change_table,
     complain,
-    notice_line,
     print_json,
+    print_notices,
     print_problems,
+    print_result,
     say,
 )
 from rayherd.console.progress import Lines, Progress
@@ -49,7 +50,7 @@ def configure_reconcile(parser: ArgumentParser) -> None:
 
 def reconcile(options: Namespace) -> int:
     silent = options.quiet or options.json
-    with Cluster(options.file, options.cluster_name, falls_back=True) as cluster:
+    with target_of(options).open(falls_back=True) as cluster:
         if not silent:
             print_problems(cluster.problems)
         began = time.time()
@@ -61,10 +62,9 @@ def reconcile(options: Namespace) -> int:
         except Locked:
             if cluster.file_error:
                 raise cluster.file_error from None
-            if options.json:
-                print_json({"cluster": cluster.spec.name, "ok": True, "overlapped": True})
-            elif not silent:
-                say("Another rayherd is changing this cluster.")
+            fields = {"cluster": cluster.spec.name, "ok": True, "overlapped": True}
+            text = "" if silent else "Another rayherd is changing this cluster."
+            print_result(options.json, fields, text)
             return Exit.OK
         except PASS_ERRORS:
             _write_metrics(cluster, None, options.metrics_file)
@@ -78,16 +78,12 @@ def reconcile(options: Namespace) -> int:
     elif options.quiet:
         _tell_cron(result, began)
     else:
-        for notice in result.plan.notices:
-            complain(notice_line(notice))
+        print_notices(result.plan.notices)
         if not result.applied and (would := result.plan.changes):
             say(f"It would:\n{change_table(would)}")
         elif result.ok:
-            say(
-                "Jobs are still running in the background."
-                if result.plan.busy
-                else "Nothing more to do."
-            )
+            is_busy = result.plan.busy
+            say("Jobs are still running in the background." if is_busy else "Nothing more to do.")
     return exit_code(cluster.file_error) or (Exit.OK if result.ok else Exit.PARTIAL)
 
 
@@ -104,6 +100,5 @@ def _tell_cron(result: Pass, began: float) -> None:
     """A failure is told once, when it is new; what is still wrong is told at every pass."""
     for backoff in failures.open_failures(result.plan.state, began) if result.applied else ():
         complain(failures.describe(result, backoff))
-    for notice in result.plan.notices:
-        if notice.severity is Severity.ERROR or notice in result.passing_notices:
-            complain(notice_line(notice))
+    passing = result.passing_notices
+    print_notices(n for n in result.plan.notices if n.severity is Severity.ERROR or n in passing)

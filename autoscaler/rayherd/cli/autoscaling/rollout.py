@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any
 
-from rayherd.cli.options import add_verbose, cluster_command, natural
+from rayherd.cli.options import add_verbose, cluster_command, natural, target_of
 from rayherd.console import failures, progress
-from rayherd.console.output import clock, complain, notice_line, print_json, say, table
+from rayherd.console.output import clock, print_json, print_notices, print_result, say, table
 from rayherd.model.passes import Policy
 from rayherd.model.state import ClusterState
 from rayherd.operations.exits import Exit, Refused
@@ -48,11 +48,7 @@ def configure_rollout(parser: ArgumentParser) -> None:
 
 def _open(options: Namespace, read_only: bool = False) -> Cluster:
     # A file that is broken is the likeliest reason to look at a rollout, or to stop one.
-    cluster = Cluster(options.file, options.cluster_name, read_only=read_only, falls_back=True)
-    if cluster.plugins.provider.watch_only:
-        cluster.close()
-        raise Refused("This cluster is read-only.")
-    return cluster
+    return target_of(options).open_to_change(read_only=read_only, falls_back=True)
 
 
 def status(options: Namespace) -> int:
@@ -80,17 +76,13 @@ def _show(result: Pass, options: Namespace) -> int:
         say(table([("NODE TYPE", "KNOWN GOOD", "UPDATED", "OUTDATED", "CANARY"), *rows]))
         if failure:
             say(failures.describe(result, failure))
-        for notice in result.plan.notices:
-            complain(notice_line(notice))
+        print_notices(result.plan.notices)
     return Exit.PARTIAL if failure else Exit.OK
 
 
 def history(options: Namespace) -> int:
     with _open(options, read_only=True) as cluster:
         revisions = _history(cluster.preview(Policy()).plan.observed)
-    if options.json:
-        print_json({"revisions": revisions})
-        return Exit.OK
     rows = [
         (
             entry["number"],
@@ -102,7 +94,8 @@ def history(options: Namespace) -> int:
         for entry in revisions
     ]
     header = ("REVISION", "FIRST SEEN", "STATUS", "CHANGED", "NEW NODES USE IT")
-    say(table([header, *rows]) if rows else "No revisions.")
+    text = table([header, *rows]) if rows else "No revisions."
+    print_result(options.json, {"revisions": revisions}, text)
     return Exit.OK
 
 
@@ -125,10 +118,8 @@ def _history(state: ClusterState) -> list[dict[str, Any]]:
 def _set_paused(paused: bool, options: Namespace) -> int:
     with _open(options) as cluster:
         cluster.amend(lambda state: amendments.set_paused(state, paused, time.time()))
-    if options.json:
-        print_json({"ok": True, "paused": paused})
-    else:
-        say("Rollouts are paused." if paused else "The rollout goes on at the next pass.")
+    text = "Rollouts are paused." if paused else "The rollout goes on at the next pass."
+    print_result(options.json, {"ok": True, "paused": paused}, text)
     return Exit.OK
 
 

@@ -6,7 +6,7 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from rayherd.cli.autoscaling.reconcile import PASS_ERRORS
-from rayherd.cli.options import add_verbose, cluster_command, natural
+from rayherd.cli.options import add_verbose, cluster_command, natural, target_of
 from rayherd.cli.signals import exit_after_sigterm, on_hangup, signals_held
 from rayherd.console.output import (
     clock,
@@ -59,7 +59,7 @@ def run(options: Namespace) -> int:
     exit_after_sigterm(_EXIT_WITHIN_S, Exit.OK)
     on_hangup(lambda: None)  # Until there is a loop to tell.
     outlive_the_terminal()
-    with Cluster(options.file, options.cluster_name, falls_back=True) as cluster:
+    with target_of(options).open(falls_back=True) as cluster:
         print_problems(cluster.problems)
         try:
             _Loop(cluster, options).forever()

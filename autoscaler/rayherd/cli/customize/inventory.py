@@ -8,7 +8,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from rayherd.cli.options import cluster_command
+from rayherd.cli.options import cluster_command, target_of
 from rayherd.console.output import complain, count, print_json, print_problems, say
 from rayherd.model.passes import Policy
 from rayherd.model.state import Scope
@@ -33,8 +33,7 @@ def configure_inventory(parser: ArgumentParser) -> None:
 
 
 def inventory(options: Namespace) -> int:
-    sets_up = bool(options.export)
-    with Cluster(options.file, options.cluster_name, read_only=True, sets_up=sets_up) as cluster:
+    with target_of(options).open(read_only=True, sets_up=bool(options.export)) as cluster:
         if options.path:
             say(str(cluster.paths.inventory))
             return Exit.OK
@@ -67,14 +66,8 @@ def _export(cluster: Cluster, directory: Path, as_json: bool) -> int:
         )
         (directory / _EXPORTED).chmod(0o600)
     if as_json:
-        print_json(
-            {
-                "ok": True,
-                "path": directory,
-                "hosts": [i.name for i in instances],
-                "warnings": warnings,
-            }
-        )
+        hosts = [instance.name for instance in instances]
+        print_json({"ok": True, "path": directory, "hosts": hosts, "warnings": warnings})
         return Exit.OK
     print_problems(cluster.problems)
     for warning in warnings:

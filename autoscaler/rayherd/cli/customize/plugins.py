@@ -10,7 +10,7 @@ from typing import Any
 
 from rayherd.api import API_VERSION
 from rayherd.config.loader import load
-from rayherd.console.output import print_json, say, table
+from rayherd.console.output import print_result, table
 from rayherd.operations.exits import Exit
 from rayherd.registry import PluginError, Registry, check_usable, describe, entry_points
 
@@ -53,25 +53,17 @@ def plugins(options: Namespace) -> int:
     named = load(options.file, check_files=False).spec.plugins if options.file else ()
     packages = {p.name: f"{p.dist.name} {p.dist.version}" if p.dist else "" for p in entry_points()}
     found = [_describe(name, packages.get(name)) for name in dict.fromkeys([*packages, *named])]
-    if options.json:
-        print_json({"api_version": API_VERSION, "plugins": found})
-    else:
-        rows = [
-            (p["name"], p["error"] or ", ".join(p["offers"]), p["package"] or "", p["path"] or "")
-            for p in found
-        ]
-        say(table([("NAME", "OFFERS", "PACKAGE", "FROM"), *rows]))
+    rows = [
+        (p["name"], p["error"] or ", ".join(p["offers"]), p["package"] or "", p["path"] or "")
+        for p in found
+    ]
+    text = table([("NAME", "OFFERS", "PACKAGE", "FROM"), *rows])
+    print_result(options.json, {"api_version": API_VERSION, "plugins": found}, text)
     return Exit.FAILED if any(plugin["error"] for plugin in found) else Exit.OK
 
 
 def _describe(name: str, package: str | None) -> dict[str, Any]:
-    entry: dict[str, Any] = {
-        "name": name,
-        "package": package,
-        "path": None,
-        "offers": [],
-        "error": None,
-    }
+    entry: dict[str, Any] = {"name": name, "package": package, "path": None, "offers": []}
     registry = Registry()
     try:
         entry["path"] = getattr(registry.load(name), "__file__", None)
@@ -84,5 +76,5 @@ def _describe(name: str, package: str | None) -> dict[str, Any]:
         for plugin in (*registry.providers(), *registry.installers()):
             check_usable(plugin)
     except PluginError as error:
-        entry["error"] = str(error)
-    return entry
+        return entry | {"error": str(error)}
+    return entry | {"error": None}

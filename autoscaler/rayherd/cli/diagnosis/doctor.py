@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from rayherd.cli.options import cluster_command, target_of
-from rayherd.console.output import count, finding_text, print_json, print_problems, say
+from rayherd.console.output import count, finding_text, print_problems, print_result
 from rayherd.doctor.checks import check_notices
 from rayherd.model.events import Severity
 from rayherd.model.passes import Policy
@@ -39,11 +39,8 @@ def doctor(options: Namespace) -> int:
         findings += diagnose(cluster, result, hosts)
         findings += map(asdict, cluster.plugins.registry.doctor_checks(cluster.spec, chosen))
     errors = sum(finding["severity"] is Severity.ERROR for finding in findings)
-    if options.json:
-        print_json({"ok": not errors, "hosts": hosts, "findings": findings})
-    else:
-        for finding in findings:
-            say(finding_text(finding))
-        verdict = f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
-        say(f"Checked {count(len(hosts), 'host')}: {verdict if findings else 'nothing found'}.")
+    verdict = f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
+    last = f"Checked {count(len(hosts), 'host')}: {verdict if findings else 'nothing found'}."
+    text = "\n".join([*map(finding_text, findings), last])
+    print_result(options.json, {"ok": not errors, "hosts": hosts, "findings": findings}, text)
     return Exit.PARTIAL if errors else Exit.OK

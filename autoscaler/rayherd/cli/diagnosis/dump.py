@@ -27,7 +27,7 @@ from rayherd.model.passes import Policy
 from rayherd.monitoring.summary import summary
 from rayherd.operations.exits import Exit
 from rayherd.operations.fleet import Fleet
-from rayherd.operations.masked_config import masked_config
+from rayherd.operations.masked_config import masked, masked_config
 from rayherd.reconciler.cluster import Cluster
 from rayherd.state.store import KEPT_EVENTS
 
@@ -51,16 +51,8 @@ class Archive:
         self._write(name, mask(text, self._secrets))
 
     def add_json(self, name: str, value: object) -> None:
-        """Each string is masked by itself: in JSON's text, a mask could take a quote with it."""
-
-        def masked(part: object) -> object:
-            if isinstance(part, dict):
-                return {key: masked(item) for key, item in part.items()}
-            if isinstance(part, list | tuple):
-                return [masked(item) for item in part]
-            return mask(part, self._secrets) if isinstance(part, str) else part
-
-        self._write(name, json.dumps(masked(msgspec.to_builtins(value, enc_hook=str)), indent=2))
+        plain = msgspec.to_builtins(value, enc_hook=str)
+        self._write(name, json.dumps(masked(plain, self._secrets), indent=2))
 
     def _write(self, name: str, text: str) -> None:
         data = text.encode(errors="replace")

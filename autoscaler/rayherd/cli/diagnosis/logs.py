@@ -7,9 +7,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
 
 from rayherd.api import did_you_mean
-from rayherd.cli.options import cluster_command
-from rayherd.config.loader import cluster_name
-from rayherd.console.output import print_json, say, table
+from rayherd.cli.options import cluster_command, target_of
+from rayherd.console.output import print_result, table
 from rayherd.operations.exits import Exit, Refused
 from rayherd.state.evidence import evidence_of
 from rayherd.state.paths import StatePaths
@@ -45,8 +44,7 @@ def configure_logs(parser: ArgumentParser) -> None:
 
 
 def logs(options: Namespace) -> int:
-    # The name alone is read, so that logs can be seen while the rest of the input is broken.
-    paths = StatePaths.of(options.cluster_name or cluster_name(options.file))
+    paths = target_of(options).paths
     if options.ray:
         return _show_ray_logs(paths, options)
     path = paths.log(options.host + ".stop" * options.stop)
@@ -54,11 +52,9 @@ def logs(options: Namespace) -> int:
         raise Refused(_why_missing(paths, options))
     text = path.read_text(encoding="utf-8", errors="replace")
     tasks = _tasks(text)
-    if options.json:
-        report = {"host": options.host, "path": path, "tasks": tasks}
-        print_json(report if options.timings else report | {"log": text})
-    else:
-        say(_timings(tasks) if options.timings else text.rstrip("\n"))
+    report = {"host": options.host, "path": path, "tasks": tasks}
+    report |= {} if options.timings else {"log": text}
+    print_result(options.json, report, _timings(tasks) if options.timings else text.rstrip("\n"))
     return Exit.OK
 
 
@@ -66,10 +62,8 @@ def _show_ray_logs(paths: StatePaths, options: Namespace) -> int:
     if not (evidence := evidence_of(paths, options.host)):
         raise Refused(_why_missing(paths, options))
     texts = [each.path.read_text(encoding="utf-8", errors="replace") for each in evidence]
-    if options.json:
-        print_json({"host": options.host, "evidence": evidence, "log": "".join(texts)})
-    else:
-        say("\n".join(texts).rstrip("\n"))
+    fields = {"host": options.host, "evidence": evidence, "log": "".join(texts)}
+    print_result(options.json, fields, "\n".join(texts).rstrip("\n"))
     return Exit.OK
 
 

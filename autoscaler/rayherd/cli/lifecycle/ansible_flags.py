@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import getpass
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from rayherd.model.spec import RunOptions
 from rayherd.operations.exits import Refused
 
-_PROMPTS = {
-    "connection": "SSH password: ",
-    "become": "BECOME password: ",
-    "vault": "Vault password: ",
+#: By purpose: what Ansible calls the password, and the flags that ask for it.
+_PASSWORDS = {
+    "connection": ("SSH", "-k", "--ask-pass"),
+    "become": ("BECOME", "-K", "--ask-become-pass"),
+    "vault": ("Vault", "-J", "--ask-vault-pass", "--ask-vault-password"),
 }
 
 
@@ -25,46 +27,18 @@ def add(parser: ArgumentParser) -> None:
     add_flag("-C", "--check", action="store_true", help="change nothing; show what would change")
     add_flag("-D", "--diff", action="store_true", help="show the changes to files")
     add_flag("-l", "--limit", default="", metavar="PATTERN", help="work only on these hosts")
-    add_flag("-t", "--tags", action="append", default=[], help="run only tasks with these tags")
-    add_flag(
-        "--skip-tags", action="append", default=[], metavar="TAGS", help="skip those with these"
-    )
-    add_flag(
-        "-e",
-        "--extra-vars",
-        action="append",
-        default=[],
-        metavar="VARS",
-        help="KEY=VALUE, JSON or @FILE",
-    )
-    add_flag(
-        "-k",
-        "--ask-pass",
-        action="store_true",
-        dest="ask_connection",
-        help="ask for the SSH password",
-    )
-    add_flag(
-        "-K",
-        "--ask-become-pass",
-        action="store_true",
-        dest="ask_become",
-        help="ask for the sudo password",
-    )
-    add_flag(
-        "-J",
-        "--ask-vault-pass",
-        "--ask-vault-password",
-        action="store_true",
-        dest="ask_vault",
-        help="ask for the vault's password",
-    )
+    add_list = partial(add_flag, action="append", default=[])
+    add_list("-t", "--tags", help="run only tasks with these tags")
+    add_list("--skip-tags", metavar="TAGS", help="skip those with these")
+    add_list("-e", "--extra-vars", metavar="VARS", help="KEY=VALUE, JSON or @FILE")
+    for kind, (name, *flags) in _PASSWORDS.items():
+        add_flag(*flags, action="store_true", dest=kind, help=f"ask for the {name} password")
 
 
 def read(options: Namespace) -> RunOptions:
     try:
-        asked = (kind for kind in _PROMPTS if getattr(options, f"ask_{kind}"))
-        passwords = {kind: getpass.getpass(_PROMPTS[kind]) for kind in asked}
+        asked = (kind for kind in _PASSWORDS if getattr(options, kind))
+        passwords = {kind: getpass.getpass(f"{_PASSWORDS[kind][0]} password: ") for kind in asked}
     except EOFError:
         raise Refused("No password was typed.") from None
     if passwords.get("become") == "":  # As in Ansible, it is then the SSH password.

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from rayherd.cli.options import cluster_command
+from rayherd.cli.options import cluster_command, target_of
 from rayherd.console.output import print_problems, say
 from rayherd.operations.exits import Exit
-from rayherd.reconciler.cluster import Cluster
 
 
 def configure_build(parser: ArgumentParser) -> None:
@@ -15,7 +14,7 @@ def configure_build(parser: ArgumentParser) -> None:
 
 
 def build(options: Namespace) -> int:
-    with Cluster(options.file, options.cluster_name, read_only=True) as cluster:
+    with target_of(options).open(read_only=True) as cluster:
         print_problems(cluster.problems)
         line = ""
         for line in cluster.plugins.installer.build():

@@ -12,11 +12,11 @@ from rayherd.cli.options import add_up_options, cluster_command, target_of
 from rayherd.config.loader import load
 from rayherd.console.output import (
     change_table,
-    complain,
     count,
-    notice_line,
     print_json,
+    print_notices,
     print_problems,
+    print_result,
     say,
 )
 from rayherd.model.passes import Policy
@@ -52,18 +52,14 @@ def plan(options: Namespace) -> int:
 
 def _show(report: Mapping[str, Any]) -> None:
     print_problems(report["problems"])
-    for notice in report["notices"]:
-        complain(notice_line(notice))
+    print_notices(report["notices"])
     for line in report["overrides"]:
         say(line)
     if report.get("diff"):
         say("\n".join(report["diff"]) + "\n")
     changes, work = report["changes"], work_text(report["ended_work"])
-    say(
-        f"{count(len(changes), 'change')}:\n{change_table(changes)}{work}"
-        if changes
-        else "No changes."
-    )
+    listed = f"{count(len(changes), 'change')}:\n{change_table(changes)}{work}"
+    say(listed if changes else "No changes.")
 
 
 def validate(options: Namespace) -> int:
@@ -71,11 +67,7 @@ def validate(options: Namespace) -> int:
     loaded = load(options.file, check_files=not options.schema_only, overrides=name)
     context = Context(loaded.spec, StatePaths.of(loaded.spec.name).root, read_only=True)
     overridden = [] if options.schema_only else list(loaded.installer_class(context).overrides())
-    if options.json:
-        print_json({"ok": True, "problems": loaded.problems, "overrides": overridden})
-    else:
-        print_problems(loaded.problems)
-        for line in overridden:
-            say(line)
-        say(f"{options.file} is valid.")
+    print_problems(() if options.json else loaded.problems)
+    fields = {"ok": True, "problems": loaded.problems, "overrides": overridden}
+    print_result(options.json, fields, "\n".join([*overridden, f"{options.file} is valid."]))
     return Exit.OK

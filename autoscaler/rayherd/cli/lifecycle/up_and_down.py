@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from functools import partial
 
 from rayherd.cli.lifecycle import ansible_flags
 from rayherd.cli.options import add_up_options, add_verbose, add_yes, cluster_command, target_of
@@ -33,20 +34,10 @@ def configure_down(parser: ArgumentParser) -> None:
 
 
 def _add_rays_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--log-style",
-        type=str.lower,
-        choices=("auto", "record", "pretty"),
-        default="auto",
-        help="`record` prints plain lines on a terminal too, in place of the live table",
-    )
-    parser.add_argument(
-        "--log-color",
-        type=str.lower,
-        choices=("auto", "false", "true"),
-        default="auto",
-        help="whether the live table has colours",
-    )
+    add_choice = partial(parser.add_argument, type=str.lower, default="auto")
+    plain = "`record` prints plain lines on a terminal too, in place of the live table"
+    add_choice("--log-style", choices=("auto", "record", "pretty"), help=plain)
+    add_choice("--log-color", choices=("auto", "false", "true"), help="colours in the live table")
     # Scripts written for Ray pass these. Commands always run in a login shell, and their output
     # always goes to the host's log.
     for flag in ("--use-login-shells", "--use-normal-shells"):

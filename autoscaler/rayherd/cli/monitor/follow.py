@@ -10,9 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from rayherd.cli.options import cluster_command, natural
+from rayherd.cli.options import cluster_command, natural, target_of
 from rayherd.cli.work.flags import add_ignored
-from rayherd.config.loader import cluster_name
 from rayherd.console.output import event_line, say
 from rayherd.model.events import Event
 from rayherd.state.paths import StatePaths
@@ -30,32 +29,21 @@ def configure_monitor(parser: ArgumentParser) -> None:
 
 
 def monitor(options: Namespace) -> int:
-    database = StatePaths.of(options.cluster_name or cluster_name(options.file)).database
-    for event in _follow(database, options.lines):
+    for event in _follow(target_of(options).paths, options.lines):
         say(msgspec.json.encode(event).decode() if options.json else event_line(event))
     raise AssertionError("the history has no end")
 
 
-def _follow(database: Path, past: int) -> Iterator[Event]:
-    version, history = _version(database), _read(database)
+def _follow(paths: StatePaths, past: int) -> Iterator[Event]:
+    version, history = paths.version(), _read(paths.database)
     yield from history[max(0, len(history) - past) :]
     while True:
         time.sleep(_POLL_S)
-        if version != (version := _version(database)):
-            known, history = set(history), _read(database)
+        if version != (version := paths.version()):
+            known, history = set(history), _read(paths.database)
             yield from (event for event in history if event not in known)
 
 
 def _read(database: Path) -> list[Event]:
     with contextlib.closing(Store(database, read_only=True)) as store:
         return store.events(KEPT_EVENTS)
-
-
-def _version(database: Path) -> list[tuple[int, int]]:
-    """It changes with each write, and costs less than a read."""
-    found = []
-    for path in (database, Path(f"{database}-wal")):
-        with contextlib.suppress(FileNotFoundError):
-            info = path.stat()
-            found += [(info.st_mtime_ns, info.st_size)] if info.st_size else []
-    return found

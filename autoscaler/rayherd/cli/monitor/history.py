@@ -7,19 +7,17 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from rayherd.cli.options import cluster_command, natural
-from rayherd.config.loader import cluster_name
+from rayherd.cli.options import cluster_command, natural, target_of
 from rayherd.console import failures
-from rayherd.console.output import duration, event_line, print_json, say
+from rayherd.console.output import duration, event_line, print_json, print_result, say
 from rayherd.model.passes import Policy
 from rayherd.model.phases import LIFECYCLE, Phase
 from rayherd.model.state import Scope
 from rayherd.monitoring.summary import UNKNOWN, last_seen_text, summary
 from rayherd.operations.exits import Exit
 from rayherd.operations.fleet import find_host
-from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.reconciler.cluster import Pass
 from rayherd.state.evidence import evidence_of
-from rayherd.state.paths import StatePaths
 from rayherd.state.store import Store
 
 
@@ -35,17 +33,15 @@ def configure_explain(parser: ArgumentParser) -> None:
 
 
 def events(options: Namespace) -> int:
-    paths = StatePaths.of(options.cluster_name or cluster_name(options.file))
-    history = Store(paths.database, read_only=True).events(options.lines, options.host)
-    if options.json:
-        print_json({"events": history})
-    else:
-        say("\n".join(map(event_line, history)) or "No events.")
+    store = Store(target_of(options).paths.database, read_only=True)
+    history = store.events(options.lines, options.host)
+    text = "\n".join(map(event_line, history)) or "No events."
+    print_result(options.json, {"events": history}, text)
     return Exit.OK
 
 
 def explain(options: Namespace) -> int:
-    with Cluster(options.file, options.cluster_name, read_only=True, sets_up=False) as cluster:
+    with target_of(options).open_to_look() as cluster:
         result = cluster.preview(Policy())
         name = find_host(result, options.host)
         history, evidence = cluster.store.events(10, name), evidence_of(cluster.paths, name)
@@ -62,18 +58,9 @@ def explain(options: Namespace) -> int:
     next_step = _what_would_change_it(result, name, entry)
     failure = next((f for f in report["failures"] if f["host"] == name), None)
     if options.json:
-        print_json(
-            {
-                "host": name,
-                "state": state,
-                "why": why,
-                "last_seen": entry.get("last_seen"),
-                "next": next_step,
-                "failure": failure,
-                "evidence": evidence,
-                "events": history,
-            }
-        )
+        fields = {"host": name, "state": state, "why": why, "last_seen": entry.get("last_seen")}
+        fields |= {"next": next_step, "failure": failure, "evidence": evidence, "events": history}
+        print_json(fields)
         return Exit.OK
     since = f" for {duration(time.time() - entry['since'])}" if "since" in entry else ""
     if state == UNKNOWN:
@@ -114,25 +101,15 @@ def _what_would_change_it(result: Pass, name: str, entry: dict[str, Any]) -> str
         workers = sum(not n.is_head and n.phase is phase for n in state.nodes.values())
         if peers <= node_type.min_workers or workers <= spec.min_workers:
             return "min_workers keeps it. Lower that to let it leave when idle."
-        idle = (
-            "is busy"
-            if entry["idle_s"] is None
-            else f"has been idle for {duration(entry['idle_s'])}"
-        )
-        limit = duration(node_type.idle_timeout_s)
-        return (
-            f"It {idle}. It leaves after {limit} idle, unless a driver or waiting demand needs it."
-        )
+        idle_s, limit = entry["idle_s"], duration(node_type.idle_timeout_s)
+        now = "It is busy" if idle_s is None else f"It has been idle for {duration(idle_s)}"
+        return f"{now}. It leaves after {limit} idle, unless a driver or waiting demand needs it."
     if phase == UNKNOWN:
         return "Nothing is done about it until it can be seen."
     if phase:
         stage = LIFECYCLE[phase]
-        limit = (
-            f", for at most {duration(getattr(spec.timeouts, stage.timeout))}"
-            if stage.timeout
-            else ""
-        )
-        return f"It {stage.meaning}{limit}."
+        seconds = getattr(spec.timeouts, stage.timeout) if stage.timeout else None
+        return f"It {stage.meaning}{f', for at most {duration(seconds)}' if seconds else ''}."
     if state.record.intent.scope is not Scope.FULL:
         return "No node is started until `rayherd up`."
     if backoff := next((b for b in failures.open_failures(state) if b.host == name), None):

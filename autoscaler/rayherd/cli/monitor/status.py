@@ -15,8 +15,7 @@ from rayherd.console.output import (
     notice_line,
     plain,
     price_note,
-    print_json,
-    say,
+    print_result,
     table,
 )
 from rayherd.monitoring.summary import UNKNOWN, last_seen_text
@@ -25,6 +24,7 @@ from rayherd.operations.reports import status_report
 from rayherd.reconciler.cluster import Cluster
 
 _BAR_WIDTH = 20
+_TROUBLE = r"\b(unhealthy|failed|sick|lost|stranded|backed off|infeasible)\b"
 _WANTED = {
     "unknown": "not up",
     "down": "taken down",
@@ -46,10 +46,7 @@ def status(options: Namespace) -> int:
             _watch(cluster, options.json)
             return Exit.OK
         report = status_report(cluster)
-    if options.json:
-        print_json(report | problems_of(cluster.file_error))
-    else:
-        say(render(report))
+    print_result(options.json, report | problems_of(cluster.file_error), render(report))
     if options.check and not report["healthy"]:
         return Exit.PARTIAL
     return exit_code(cluster.file_error)
@@ -62,19 +59,14 @@ def _watch(cluster: Cluster, as_json: bool) -> None:
     try:
         with Live(auto_refresh=False, screen=not as_json, redirect_stdout=False) as live:
             while True:
-                if as_json:
-                    print_json(status_report(cluster))
-                elif live.console.is_terminal:
-                    text = Text(
-                        plain(render(status_report(cluster))), no_wrap=True, overflow="ellipsis"
-                    )
+                report = status_report(cluster)
+                if live.console.is_terminal and not as_json:
+                    text = Text(plain(render(report)), no_wrap=True, overflow="ellipsis")
                     text.highlight_regex(r"\brunning\b|#+(?=[.\]])", "green")
-                    text.highlight_regex(
-                        r"\b(unhealthy|failed|sick|lost|stranded|backed off|infeasible)\b", "red"
-                    )
+                    text.highlight_regex(_TROUBLE, "red")
                     live.update(text, refresh=True)
                 else:
-                    say(render(status_report(cluster)) + "\n")
+                    print_result(as_json, report, render(report) + "\n")
                 time.sleep(max(1.0, cluster.plugins.provider.poll_interval_s))
                 cluster.reload()
     except KeyboardInterrupt:

@@ -6,11 +6,9 @@ import random
 from argparse import ArgumentParser, Namespace
 
 from rayherd.cli.options import add_yes, cluster_command, target_of
-from rayherd.console.output import ask, complain, print_json, say
-from rayherd.model.machines import Instance
+from rayherd.console.output import ask, complain, print_result
 from rayherd.operations.exits import Exit, Refused
 from rayherd.operations.fleet import Fleet, find_nodes, login
-from rayherd.reconciler.cluster import Cluster
 from rayherd.reconciler.loops import Declined
 
 
@@ -33,29 +31,19 @@ def configure_kill_random_node(parser: ArgumentParser) -> None:
 
 
 def get_head_ip(options: Namespace) -> int:
-    _, fleet = find_nodes(target_of(options))
-    address = fleet.head_ip()
-    if options.json:
-        print_json({"head_ip": address})
-    else:
-        say(address)
+    address = find_nodes(target_of(options))[1].head_ip()
+    print_result(options.json, {"head_ip": address}, address)
     return Exit.OK
 
 
 def get_worker_ips(options: Namespace) -> int:
-    _, fleet = find_nodes(target_of(options))
-    addresses = fleet.worker_ips()
-    if options.json:
-        print_json({"worker_ips": addresses})
-    elif addresses:
-        say("\n".join(addresses))
+    addresses = find_nodes(target_of(options))[1].worker_ips()
+    print_result(options.json, {"worker_ips": addresses}, "\n".join(addresses))
     return Exit.OK
 
 
 def kill_random_node(options: Namespace) -> int:
-    with target_of(options).open_to_look() as cluster:
-        if cluster.plugins.provider.watch_only:
-            raise Refused("This cluster is read-only, so none of its nodes can be killed.")
+    with target_of(options).open_to_change(sets_up=False) as cluster:
         fleet = Fleet.of(cluster)
         running = [worker for worker in fleet.all_workers() if worker in fleet.serving]
         if not running:
@@ -65,22 +53,13 @@ def kill_random_node(options: Namespace) -> int:
             raise Declined
         traits = cluster.plugins.traits_of(victim.provider)
         if options.hard and not traits.reuses_hosts:
-            _terminate(options, victim)
+            # Behind the state's back, so that the next pass meets it as it would a real loss.
+            cluster.plugins.ask_provider(lambda p: p.terminate([victim.id]), victim.provider)
         elif traits.starts_ray or not cluster.plugins.installer.manages_hosts:
             raise Refused("This cluster's nodes start Ray themselves. Use --hard.")
         elif not cluster.plugins.ask_installer(lambda i: i.kill_ray(victim, options.hard)):
             complain(f"Ray was not seen to end on {login(victim).name}.")
             return Exit.PARTIAL
-    if options.json:
-        print_json({"host": victim.name, "ip": fleet.address(victim)})
-    else:
-        say(f"Killed node with IP {fleet.address(victim)}")
+    ip = fleet.address(victim)
+    print_result(options.json, {"host": victim.name, "ip": ip}, f"Killed node with IP {ip}")
     return Exit.OK
-
-
-def _terminate(options: Namespace, victim: Instance) -> None:
-    """Behind the state's back, so that the next pass meets it as it would a real loss."""
-    with Cluster(options.file, options.cluster_name, sets_up=False) as cluster:
-        cluster.plugins.ask_provider(
-            lambda provider: provider.terminate([victim.id]), victim.provider
-        )

@@ -18,12 +18,11 @@ from rayherd.api import (
     PrivateKeys,
     Ssh,
     data_directory,
+    home_relative,
     make_private_dir,
     rsync_exclude,
 )
-from rayherd.console.output import (
-    complain,
-)
+from rayherd.console.output import complain
 from rayherd.model.machines import Instance
 from rayherd.operations.exits import Exit, Refused
 from rayherd.operations.fleet import find_nodes, login
@@ -115,26 +114,25 @@ def _mounts(installer: Installer, node: Instance) -> list[Copy]:
     copies = []
     for mount in installer.spec.mounts:
         slash = "/" if mount.source.is_dir() else ""
-        location = _from_home(installer.mount_location(node, mount))
+        location = home_relative(installer.mount_location(node, mount))
         copies.append(Copy(f"{mount.source.resolve()}{slash}", location + slash))
     return copies
 
 
 def _named(installer: Installer, node: Instance, local: str, remote: str) -> Copy:
-    local, remote, container = _local(local), _from_home(remote), installer.container(node)
+    local, remote, container = _local(local), home_relative(remote), installer.container(node)
     # What is mounted into a container is the login user's, so it is written from outside.
     for mount in sorted(installer.spec.mounts, key=lambda m: -len(m.target)) if container else ():
-        target = _from_home(mount.target).rstrip("/")
+        target = home_relative(mount.target).rstrip("/")
         if mount.source.is_dir() and remote.startswith(f"{target}/"):
-            location = _from_home(installer.mount_location(node, mount))
+            location = home_relative(installer.mount_location(node, mount))
             return Copy(local, location + remote.removeprefix(target))
     return Copy(local, remote, container)
 
 
 def _rsync(installer: Installer, node: Instance, copy: Copy, up: bool) -> list[str]:
     spec, host = installer.spec, login(node)
-    options = [*copy.options, *(f"--exclude={pattern}" for pattern in spec.rsync_exclude)]
-    options += [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
+    options = [*copy.options, *spec.rsync_options]
     if up and installer.container(node) and not os.path.isdir(copy.local):  # noqa: PTH112
         options.append("--inplace")  # A container sees a mounted file by its inode.
     folder = posixpath.dirname(copy.remote.rstrip("/")) if up else ""
@@ -152,7 +150,3 @@ def _rsync(installer: Installer, node: Instance, copy: Copy, up: bool) -> list[s
 def _local(path: str) -> str:
     """The last slash matters to rsync, and a colon or a dash must not."""
     return posixpath.join(".", posixpath.expanduser(path))
-
-
-def _from_home(path: str) -> str:
-    return "." if path == "~" else posixpath.join(".", path.removeprefix("~/"))

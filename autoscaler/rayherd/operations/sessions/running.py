@@ -13,13 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from rayherd.api import (
-    SSH_FAILED,
-    Installer,
-)
-from rayherd.console.output import (
-    complain,
-)
+from rayherd.api import SSH_FAILED, Installer
+from rayherd.console.output import complain
 from rayherd.operations import converge
 from rayherd.operations.exits import Exit, Refused
 from rayherd.operations.fleet import Fleet, find_nodes

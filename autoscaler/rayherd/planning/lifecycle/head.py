@@ -10,14 +10,7 @@ from rayherd.model.passes import Change
 from rayherd.model.phases import ON_ITS_WAY, SERVING, Phase
 from rayherd.model.state import HostRecord, Scope, host_key, type_key
 from rayherd.planning import backoff
-from rayherd.planning.decisions import (
-    AddNode,
-    Decisions,
-    ExpectNewHead,
-    UpdateNode,
-    error,
-    warning,
-)
+from rayherd.planning.decisions import AddNode, Decisions, ExpectNewHead, UpdateNode, error, warning
 from rayherd.planning.rules.outdated import Remedy, difference
 from rayherd.planning.rules.removed import reason_to_remove
 from rayherd.planning.transitions import move, retire

@@ -9,13 +9,7 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, Size, host_key, type_key
 from rayherd.planning import backoff
-from rayherd.planning.decisions import (
-    SIZES,
-    Decisions,
-    IgnoreRayNode,
-    UpdateNode,
-    update_record,
-)
+from rayherd.planning.decisions import SIZES, Decisions, IgnoreRayNode, UpdateNode, update_record
 from rayherd.planning.lifecycle.rejoin import works_with_the_head
 from rayherd.planning.ownership import head_address
 from rayherd.planning.rules.revisions import revision_of

@@ -11,13 +11,7 @@ from rayherd.model.passes import Probe
 from rayherd.model.phases import Phase
 from rayherd.model.state import HostRecord, Scope
 from rayherd.planning import jobs
-from rayherd.planning.decisions import (
-    HOSTS,
-    Decisions,
-    Leftovers,
-    UpdateNode,
-    update_record,
-)
+from rayherd.planning.decisions import HOSTS, Decisions, Leftovers, UpdateNode, update_record
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import joined_another_head
 from rayherd.planning.transitions import move

@@ -14,13 +14,7 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.state import Scope, type_key
 from rayherd.planning import backoff
-from rayherd.planning.decisions import (
-    Decisions,
-    DisruptionCandidate,
-    MoveNode,
-    UpdateNode,
-    warning,
-)
+from rayherd.planning.decisions import Decisions, DisruptionCandidate, MoveNode, UpdateNode, warning
 from rayherd.planning.disruption.budget import allowance, missing_workers
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rollout.surge import find_room

@@ -9,7 +9,6 @@ from rayherd.model.node import Node
 from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING
 from rayherd.model.revisions import Revision
-from rayherd.planning.rules.revisions import host_stamp
 from rayherd.planning.view import ClusterView
 
 
@@ -46,7 +45,7 @@ def difference(view: ClusterView, node: Node, revision: Revision) -> Difference 
         return Difference(Remedy.RESTART, "--restart-only was given")
     if (stamp := node.install.stamp) is None:
         return None
-    wanted = host_stamp(revision, node.node_type, instance.host)
+    wanted = template.stamp.on(instance.host)
     if stamp.start != wanted.start and template.stamp.start not in view.record.intent.waived:
         if stamp.setup != wanted.setup:
             return Difference(Remedy.RESTART, "its setup has changed")

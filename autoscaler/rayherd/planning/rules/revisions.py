@@ -7,7 +7,6 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from rayherd.model.install import Stamp
-from rayherd.model.machines import Host
 from rayherd.model.node import Node, StopReason
 from rayherd.model.revisions import NodeTemplate, Revision, RevisionStatus
 from rayherd.model.spec import ClusterSpec, NodeType
@@ -120,16 +119,10 @@ def needs_up(view: ClusterView, node_type: str) -> bool:
     return good.template(node_type).needs_of_head != wanted
 
 
-def host_stamp(revision: Revision, node_type: str, host: Host | None) -> Stamp:
-    """What the host should have, the head's synced files aside."""
-    stamp = revision.template(node_type).stamp
-    if host and (host.resources or host.labels):
-        return replace(stamp, start=digest(stamp.start, host.resources, host.labels))
-    return stamp
-
-
 def wanted_stamp(view: ClusterView, revision: Revision, node: Node) -> Stamp:
-    stamp = host_stamp(revision, node.node_type, node.instance.host if node.instance else None)
+    stamp = revision.template(node.node_type).stamp.on(
+        node.instance.host if node.instance else None
+    )
     if view.spec.synced_files and view.head and not node.is_head:
         facts = view.state.facts(view.head.name)
         return replace(stamp, synced_files=(facts and facts.synced_files) or "unknown")
