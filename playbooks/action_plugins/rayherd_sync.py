@@ -25,6 +25,10 @@ options:
       - What to copy to the host. Each entry has `src` and `dest`, and may have `options` for rsync.
       - A `src` that ends in / stands for a folder's contents. Without `src`, what `pull` has
         fetched for that path is copied. With `private`, the folder is closed to other users first.
+  manifest:
+    description:
+      - A file that rayherd has written, which lists all that is pushed.
+      - Files that the last one listed, and this one does not, are removed unless they were edited.
   pull: {type: list, default: [], description: "Paths to fetch, once however many hosts ask."}
   options: {type: list, default: [], description: Options of rsync for all of them.}
   relayed: {type: dict, default: {}, description: "By `src`, where the host may have it already."}
@@ -56,14 +60,23 @@ class ActionModule(Shell):  # type: ignore[misc, valid-type]
         is_remote = self._connection.transport == "ssh"
         address = self._connection.get_option("host") if is_remote else "localhost"
         self._host = f"[{address}]" if ":" in address else address
+        removal = self._follow_manifest()
+        if removal.get("failed"):
+            return removal
         try:
             for path in self.args["pull"]:
                 self._pull(path)
             changes = "".join(self._push(entry) for entry in self.args["push"])
         except CopyFailed as failure:
             return failure.result
-        result: dict[str, Any] = {"changed": bool(changes)}
+        result: dict[str, Any] = {"changed": bool(changes or removal.get("changed"))}
         return result | {"diff": {"prepared": changes}} if self._task.diff else result
+
+    def _follow_manifest(self) -> dict[str, Any]:
+        if not self.args["manifest"]:
+            return {}
+        manifest, _, assumed = Path(self.args["manifest"]).read_text().partition(",")
+        return dict(self.execute("follow_manifest", {"manifest": manifest, "assumed": assumed}))
 
     def _pull(self, path: str) -> None:
         folder, name = posixpath.split(path)

@@ -73,3 +73,23 @@ volume_name() { echo "rayherd-${mark//\//-}-$1"; }
 
 # Remove a container of this node's unless it is "$1", the one that the cluster file names.
 remove_if_not() { [[ $owner != "$mark" || "$engine $container" == "$1" ]] || remove_container; }
+
+# report_image TAG SETTINGS pull|local|"": the image that the node's container runs, and the one
+# that its tag stands for now. Each is named as its registry does, or else by its id.
+report_image() {
+  local now
+  container_is_ours && [[ $its_settings == "$2" ]] || return 0
+  echo "rayherd:runs $(name_image "$its_image" "$1")"
+  [[ $3 == local ]] || { [[ $3 ]] && "$engine" pull "$1" >/dev/null 2>&1; } || return 0
+  now=$("$engine" image inspect --format '{{.Id}}' "$1" 2>/dev/null) || return 0
+  [[ $now == "$its_image" ]] || echo "rayherd:moved $(name_image "$now" "$1")"
+}
+
+name_image() {
+  local name repository=${2%@*}
+  [[ ${repository##*/} != *:* ]] || repository=${repository%:*}
+  for name in $("$engine" image inspect --format '{{range .RepoDigests}}{{.}} {{end}}' "$1"); do
+    [[ $name != *"$repository"@* || $name == localhost/* ]] || { echo "@${name#*@}" && return; }
+  done
+  echo "$1"
+}

@@ -43,16 +43,3 @@ give_up() {
 }
 
 changed() { echo "rayherd:changed yes"; }
-
-# Let one controller at a time change the cluster: take_lease HOLDER SECONDS FORCE.
-take_lease() {
-  local holder until now
-  mkdir -p "$cluster_folder" && exec 9>>"$cluster_folder/lease" && flock -w 5 9 || return
-  now=$(date +%s)
-  read -r until holder <"$cluster_folder/lease"
-  if [[ $holder && $holder != "$1" && ! $3 && $until =~ ^[0-9]+$ ]] && ((until > now)); then
-    echo "rayherd:holder $holder"
-  else
-    echo "$((now + $2)) $1" >"$cluster_folder/lease"
-  fi
-}

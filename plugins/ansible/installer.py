@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import math
 import shlex
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -35,6 +34,7 @@ from rayherd.api import (
     Stamp,
     Step,
     TlsCredentials,
+    file_name,
     host_scripts,
     inventory_name,
     make_private_dir,
@@ -43,18 +43,22 @@ from rayherd.api import (
     setting,
 )
 from rayherd.plugins.ansible.features import FEATURES
+from rayherd.plugins.ansible.features.base import Feature, Need
 from rayherd.plugins.ansible.probe import Prober, check_call, from_proc_net, variables_from
-from rayherd.plugins.ansible.revision import fingerprints, old_stamps
+from rayherd.plugins.ansible.revision.fingerprints import AnsibleInputs, stamp_of
 from rayherd.plugins.ansible.revision.inputs import Inputs
-from rayherd.plugins.ansible.revision.mount_hashes import digest, mounts_digest
+from rayherd.plugins.ansible.revision.mount_hashes import digest
+from rayherd.plugins.ansible.revision.mounts import Mounts
 from rayherd.plugins.ansible.revision.operator_tasks import check_tasks
 from rayherd.plugins.ansible.run.secrets import check_secrets, read_secrets
+from rayherd.plugins.ansible.upgrade import format_1, format_2
 
 if TYPE_CHECKING:
     from rayherd.plugins.ansible.run.inventory import DesiredInventory
 
 #: More would not have begun when the job comes, which then logs in by itself.
 _EARLY_LOGINS = 16
+_RECORD_TIMEOUT_S = 40
 _STEP_OF_ROLE = {"setup": Step.SETUP, "ray_start": Step.START}
 
 
@@ -72,9 +76,9 @@ class AnsibleInstaller(Installer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._inputs = Inputs(context)
+        self._inputs, self._mounts = Inputs(context), Mounts(context)
         self._features = [feature(context) for feature in FEATURES]
-        renamed_stamps = partial(old_stamps.renamed_stamps, context)
+        renamed_stamps = partial(format_1.renamed_stamps, context)
         self._prober = Prober(self.spec, self._features, renamed_stamps)
         self._in_flight: int = self.spec.installer.get("max_hosts_in_flight", 64)
         if context.starting:
@@ -91,16 +95,61 @@ class AnsibleInstaller(Installer):
     # What hosts should have
 
     def fingerprints(self, node_type: str) -> Stamp:
-        old_stamps.note_old_stamps(self._inputs, self.context, self._mounts_digest)
-        wanted = self.spec.node_types[node_type]
-        later = {
-            str(phase): [
-                feature.inputs(wanted) for feature in self._features if feature.phase is phase
-            ]
-            for phase in Step
+        return self._stamp(node_type)
+
+    def host_fingerprints(self) -> Mapping[str, Stamp]:
+        listed = {} if self._inputs.is_of_format_2 else self._inputs.all
+        stamps = {
+            host: (self._stamp(name, host), self._stamp(name))
+            for name, hosts in listed.items()
+            for host in hosts
+            if host
         }
-        own = fingerprints.operator_inputs(self._inputs.of(wanted))
-        return fingerprints.wanted(self.spec, wanted, self._mounts_digest, own, later)
+        return {host: own for host, (own, of_its_type) in stamps.items() if own != of_its_type}
+
+    def pins(self, nodes: Sequence[Instance], key: str, afresh: bool) -> Mapping[str, str]:
+        from rayherd.plugins.ansible.revision.pins import image_pins, secret_pins
+
+        if afresh and self._inputs.uses_variables:
+            self._inputs.variables.forget_dynamic()
+        pins = self._mounts.pins((node.host for node in nodes if node.host), afresh)
+        pins |= secret_pins(self.context, key, afresh)
+        pins |= image_pins(self.context, self._prober, nodes, afresh)
+        return pins | self._names_of_format_2(pins) if self.spec.old_defaults else pins
+
+    def unbuilt(self) -> str:
+        return next(filter(None, (feature.unbuilt() for feature in self._features)), "")
+
+    def _stamp(self, node_type: str, host: str = "") -> Stamp:
+        if self._inputs.is_of_format_2:
+            return self._old_stamp(node_type)
+        wanted, by_host = self.spec.node_types[node_type], self._inputs.all[node_type]
+        own: AnsibleInputs = {
+            phase: (value or [], []) for phase, value in by_host.get(host, by_host[""]).items()
+        }
+        later = self._by_phase(lambda feature: feature.inputs(wanted))
+        stamp = stamp_of(self.spec, wanted, self._mounts.digest, own, later)
+        return format_2.renamed(stamp, self.spec.pins) if self.spec.old_defaults else stamp
+
+    def _old_stamp(self, node_type: str) -> Stamp:
+        wanted = self.spec.node_types[node_type]
+        later = self._by_phase(lambda feature: feature.old_inputs(wanted))
+        return format_2.OldInputs(self._inputs).stamp(wanted, self._mounts.old_digest, later)
+
+    def _names_of_format_2(self, pins: Mapping[str, str]) -> dict[str, str]:
+        """They are noted once, before the files are edited again."""
+        format_1.note_old_stamps(self._inputs, self.context, lambda: self._mounts.old_digest)
+        if format_2.NOTED in self.spec.pins:
+            return {
+                k: v for k, v in self.spec.pins.items() if k.startswith(("was ", format_2.NOTED))
+            }
+        new = type(self)(replace(self.context, spec=replace(self.spec, pins=pins)))
+        hosts = [(name, host) for name, listed in new._inputs.all.items() for host in listed]
+        old = {name: self._old_stamp(name) for name in self.spec.node_types}
+        return format_2.old_names([(new._stamp(name, host), old[name]) for name, host in hosts])
+
+    def _by_phase(self, value: Callable[[Feature], object]) -> dict[str, list[object]]:
+        return {str(p): [value(f) for f in self._features if f.phase is p] for p in Step}
 
     def shared_settings(self) -> str:
         inputs = [feature.shared_inputs() for feature in self._features]
@@ -109,14 +158,18 @@ class AnsibleInstaller(Installer):
     def join_prelude(self, node_type: str) -> str:
         return "\n".join(f.join_prelude(self.spec.node_types[node_type]) for f in self._features)
 
-    @cached_property
-    def _mounts_digest(self) -> str:
-        return mounts_digest(self.context)
-
     def snapshot(self, directory: Path) -> ClusterSpec:
         from rayherd.plugins.ansible.revision.snapshot import snapshot
 
-        return snapshot(self._inputs, directory)
+        return snapshot(self._inputs, self._mounts, directory)
+
+    def restore(self, snapshot: ClusterSpec) -> None:
+        from rayherd.plugins.ansible.revision.snapshot import link_the_rest
+
+        if folder := snapshot.snapshot_dir:
+            self._mounts.take_from(folder)
+            if any(node_type.hooks for node_type in snapshot.node_types.values()):
+                link_the_rest(self.spec.path.parent, folder, {self.spec.path.parent / "playbooks"})
 
     def overrides(self) -> Sequence[str]:
         copies = self._inputs.copies
@@ -135,9 +188,8 @@ class AnsibleInstaller(Installer):
         from rayherd.plugins.ansible.run.job import InstallJob
 
         if assignments:
-            InstallJob(
-                self._inputs, self._prober, job, self._in_flight, self._variables, self.fingerprints
-            ).run(assignments)
+            parts = (self._inputs, self._mounts, self._prober, job, self._in_flight)
+            InstallJob(*parts, self._variables, self.fingerprints).run(assignments)
 
     def export(self, instances: Sequence[Instance], directory: Path) -> Sequence[str]:
         from rayherd.plugins.ansible.run.export import Export
@@ -198,13 +250,15 @@ class AnsibleInstaller(Installer):
         from concurrent.futures import ThreadPoolExecutor
 
         from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
+        from rayherd.plugins.ansible.run.mount_sources import MountSources
 
         head = next((instance.host for instance in instances if instance.is_head), None)
 
         def member(instance: Instance) -> Member:
             probe = self._prober.probe(instance, head)
             instance, facts = replace(instance, host=probe.host), probe.outcome.facts
-            variables = self._variables(instance, facts) | variables_from(probe.found)
+            need = Need(facts, (), self._prober.ssh, folder)
+            variables = self._variables(instance, need) | variables_from(probe.found)
             if (restart := self.spec.run_options.restart.get(instance.id)) is not None:
                 variables["rayherd_restart"] = restart
             if (
@@ -215,23 +269,29 @@ class AnsibleInstaller(Installer):
             return Member(instance, Stamp(), facts, variables)
 
         list(self.build())
+        for feature in self._features:
+            feature.make_credentials()
         with ThreadPoolExecutor(self._in_flight) as threads:
             members = list(threads.map(member, instances))
-        # Only now: a fingerprint names the CA, which the first certificate may have made.
-        wanted = {name: self.fingerprints(name) for name in self.spec.node_types}
-        members = [replace(m, wanted=wanted[m.instance.node_type].on(m.host)) for m in members]
+        stamps = (self._stamp(m.instance.node_type, m.instance.name).on(m.host) for m in members)
+        members = [replace(m, wanted=stamp) for m, stamp in zip(members, stamps, strict=True)]
+        mounts = MountSources(
+            self._mounts, self._prober, [m.host for m in members], folder / "mounts"
+        )
         facts = next((m.facts for m in members if m.instance.is_head), None)
         address = head and (routable_address(head, facts) or head.internal_address or head.address)
-        return DesiredInventory(self._inputs, self._prober, members, head, address or "", folder)
+        return DesiredInventory(
+            self._inputs, self._prober, members, head, address or "", folder, mounts
+        )
 
-    def _variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def _variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         unused: list[str] = []
         variables = {
             "rayherd_disable_usage_stats": self.context.storage.get("disable_usage_stats", False),
             "rayherd_unused_files": unused,
         }
         for feature in self._features:
-            variables |= (own := feature.variables(instance, facts))
+            variables |= (own := feature.variables(instance, need))
             unused += feature.unused_files(instance, own)
         return variables
 
@@ -288,6 +348,24 @@ class AnsibleInstaller(Installer):
         call = ["take_lease", holder, str(int(seconds)), "yes" if force else ""]
         return next(iter(self._prober.call(head, call)["holder"]), None)
 
+    def read_record(self, head: Instance, name: str) -> str | None:
+        found = self._prober.call(head, ["report_record", file_name(name)], _RECORD_TIMEOUT_S)
+        return (
+            base64.b64decode(found["record"][-1][1:]).decode(errors="replace")
+            if found["record"]
+            else None
+        )
+
+    def write_record(
+        self, head: Instance, files: Mapping[str, str | None], newest: int, holder: str
+    ) -> bool:
+        words = [word for name, text in files.items() for word in (file_name(name), text or "")]
+        call = ["write_record", str(newest), holder, *words]
+        found = self._prober.call(head, call, _RECORD_TIMEOUT_S)
+        if not found["written"]:
+            raise OSError(f"{head.name}: {found.last('failed').split(' ', 3)[-1] or 'no answer'}")
+        return found.last("written") == "yes"
+
     def tell_drivers(self, head: Instance, events: Sequence[str]) -> None:
         self._prober.call(head, ["tell_drivers", *events], timeout=5)
 
@@ -313,7 +391,7 @@ class AnsibleInstaller(Installer):
     def build(self) -> Iterator[str]:
         # Here it has no time limit, and the passes then find the hashes in the cache.
         with contextlib.suppress(OSError):  # The pass reports a mount that cannot be read.
-            self._mounts_digest = mounts_digest(self.context, most_to_read=math.inf)
+            self._mounts.read_all()
         for feature in self._features:
             yield from feature.build()
 
@@ -349,8 +427,8 @@ class AnsibleInstaller(Installer):
         return read_secrets(self.spec)
 
     def mount_location(self, instance: Instance, mount: Mount) -> str:
-        from rayherd.plugins.ansible.run.inventory import bound_from
+        from rayherd.plugins.ansible.run.mount_sources import bound_from
 
         if self.container(instance):
-            return f"~/{self._prober.node(instance)['folder']}/{bound_from(mount)}"
+            return f"~/{self._prober.node(instance)['folder']}/{bound_from(self.spec, mount)}"
         return super().mount_location(instance, mount)

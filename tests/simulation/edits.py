@@ -38,6 +38,11 @@ class EditSimulation(Simulation):
         if self._head.raylet is None or self._head.stamp.setup != "v0":
             raise Violation("an unattended pass changed the head")
         self._check_canaries()
+        if any(
+            m.stamp.mounts not in ("", "m0") or m.stamp.setup in world.unbuilt
+            for m in world.serving()
+        ):
+            raise Violation("cron has applied a mount's edit, or an edit that is not built")
         in_service = [m for m in world.serving() if not m.raylet.draining and not m.in_setup]
         short = sum(
             max(0, t.min_workers - sum(m.instance.node_type == t.name for m in in_service))
@@ -66,7 +71,8 @@ class EditSimulation(Simulation):
 
     def mishap(self):
         draw = self.world.random
-        kind = draw.choice(["edit"] * 5 + ["work"] * 3 + ["revert", "break", "reboot", "clock"])
+        others = ["revert", "break", "reboot", "clock", "mount", "secret"]
+        kind = draw.choice(["edit"] * 5 + ["work"] * 3 + others)
         self.say(kind)
         self.apply(kind, None)
 

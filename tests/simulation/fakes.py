@@ -1,5 +1,6 @@
 """A cloud, an installer, a GCS and jobs that fail, lag, leave things out and lose replies."""
 
+import json
 from dataclasses import replace
 
 from rayherd.api import (
@@ -20,9 +21,8 @@ from rayherd.api import (
 )
 from rayherd.jobs.control import Record
 from rayherd.jobs.provider_calls import call_provider, failure_of
-from rayherd.model.cordons import Cordons
 from rayherd.model.demand import Demand, RayNode, RayState, RayStatus, Shape
-from rayherd.model.passes import Install, JobReport, Probe
+from rayherd.model.passes import Build, Install, JobReport, Probe
 from rayherd.planning.text import digest
 from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.ray_client.gcs_link import GcsLink
@@ -109,7 +109,34 @@ class FakeInstaller(Installer):
 
     def fingerprints(self, node_type):
         setup = "-".join(self.spec.node_types[node_type].setup_commands)
-        return Stamp(setup=setup, start=f"start-{setup}")
+        start = "".join([f"start-{setup}", *self.spec.moved_pins("secret").values()])
+        return Stamp(mounts=self.spec.pins.get("mount", ""), setup=setup, start=start)
+
+    def pins(self, nodes, key, afresh):
+        now = {"mount": self._world.mounted, "secret A": self._world.secret}
+        pins = {**now, **self.spec.pins, **(now if afresh else {})}
+        return {"first secret A": pins["secret A"], **pins}
+
+    def unbuilt(self):
+        wanted = {t.setup_commands[0] for t in self.spec.node_types.values()}
+        return "its runtime" if wanted & self._world.unbuilt else ""
+
+    def read_record(self, head, name):
+        machine = self._world.reachable(head.id)
+        return machine.record.get(name, "") if machine and not self._world.chance() else None
+
+    def write_record(self, head, files, newest, holder):
+        world = self._world
+        world.step()
+        if not (machine := world.reachable(head.id)) or world.chance():
+            raise OSError("no answer")
+        if json.loads(machine.record.get("record", "{}")).get("counter", 0) > newest:
+            return False
+        machine.record = {
+            name: text or machine.record.get(name, "") for name, text in files.items()
+        }
+        world.step()
+        return True
 
     def apply(self, assignments, job):
         raise AssertionError("FakeJobs does this, a step at a time")
@@ -184,8 +211,14 @@ class FakeGcs:
             raylet.draining = True
         world.run_work()
 
-    def cordons(self):
-        return Cordons()
+    def record(self):
+        self._check()
+        return self._world.record_in_gcs
+
+    def store_record(self, text):
+        self._world.step()
+        self._check()
+        self._world.record_in_gcs = text
 
     def work(self, _):
         return {}
@@ -230,6 +263,8 @@ class FakeJobs:
         action = order.action
         if isinstance(action, Probe):
             return [self._probe(action)]
+        if isinstance(action, Build):
+            return [self._build(order)]
         if not isinstance(action, Install):
             return [self._ask_provider(order)]
         for assignment in action.assignments:
@@ -277,6 +312,14 @@ class FakeJobs:
             record = failure_of(error, type(provider), self._paths)
         yield self._world.random.uniform(0, 5)
         self._last[order.action.job] = record
+
+    def _build(self, order):
+        yield self._world.random.uniform(5, 90)
+        if self._world.chance(5):
+            failure = Failure(Fault.FAILED, "no network")
+            self._last[order.action.job] = Record(failure=failure, completed=True)
+        else:
+            self._world.unbuilt -= {t.setup_commands[0] for t in order.spec.node_types.values()}
 
     def _probe(self, action):
         yield 2
@@ -336,12 +379,19 @@ class FakeJobs:
             if step is Step.SETUP and wanted.setup.startswith(BAD):
                 machine.stamp = replace(machine.stamp, setup="")
                 return Failure(Fault.FAILED, "a setup command failed", step)
-            if step is Step.SETUP:
+            if step is Step.MOUNTS:
+                if wanted.mounts not in world.deployed:
+                    raise Violation(
+                        f"the mounts {wanted.mounts} were copied, though no `up` saw them"
+                    )
+                machine.stamp = replace(machine.stamp, mounts=wanted.mounts)
+            elif step is Step.SETUP:
                 machine.stamp = replace(machine.stamp, setup=wanted.setup)
             elif step is Step.STOP:
                 world.stop_ray(machine)
                 machine.stamp = Stamp() if assignment.final else replace(machine.stamp, start="")
                 machine.downed = assignment.final
+                machine.record = {} if assignment.final else machine.record
             elif step is Step.START:
                 if world.session is None and not machine.instance.is_head:
                     return Failure(Fault.FAILED, "cannot connect to the head", step)

@@ -1,34 +1,44 @@
 """Running many seeds: `python -m tests.simulation.seeds COUNT [FIRST]`. A count of 1 tells all."""
 
+import contextlib
 import sys
 from unittest import mock
 
-from rayherd.reconciler import passes
+from rayherd.reconciler import head_record, passes
+from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
-from tests.simulation.simulation import Simulation
+from tests.simulation.simulation import PlainSeal, Simulation
 from tests.simulation.workloads import WorkloadSimulation
 from tests.simulation.world import Violation
 
 
 def kind_of(seed):
-    return (Simulation, EditSimulation, WorkloadSimulation)[seed // 2 % 3]
+    return (Simulation, EditSimulation, WorkloadSimulation, ControllersSimulation)[seed // 2 % 4]
+
+
+@contextlib.contextmanager
+def without_files():
+    with (
+        mock.patch.object(passes.inventory_file, "write", lambda *_: None),
+        mock.patch.object(passes.Pass, "inventory", lambda _: {}),
+        mock.patch.object(head_record, "Seal", PlainSeal),
+        mock.patch.object(PlainSeal, "specs", []),
+    ):
+        yield
 
 
 def violations(seeds, verbose=False):
     """Yield (seed, message) for each seed that breaks an invariant.
 
-    Odd seeds are clouds. Of every six, two have every kind of fault, two have only edits, and two
-    have applications, head restarts and sick hosts.
+    Odd seeds are clouds. Of every eight, two have every kind of fault, two have only edits, two
+    have applications, head restarts and sick hosts, and two have a second controller.
     """
-    with (
-        mock.patch.object(passes.inventory_file, "write", lambda *_: None),
-        mock.patch.object(passes.Pass, "inventory", lambda _: {}),
-    ):
-        for seed in seeds:
-            try:
+    for seed in seeds:
+        try:
+            with without_files():
                 kind_of(seed)(seed, verbose).run()
-            except Violation as violation:
-                yield seed, str(violation)
+        except Violation as violation:
+            yield seed, str(violation)
 
 
 if __name__ == "__main__":

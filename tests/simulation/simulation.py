@@ -14,6 +14,7 @@ from rayherd.plugins.onprem.pool import Pool
 from rayherd.plugins.onprem.provider import OnPremProvider
 from rayherd.reconciler import passes
 from rayherd.reconciler.adapters import Adapters
+from rayherd.reconciler.head_record import NewerRecord
 from rayherd.reconciler.listings import fetch_listing
 from rayherd.reconciler.revisions import Revisions
 from rayherd.registry import PluginError
@@ -32,6 +33,8 @@ NEEDS_UP = {
     "head_outdated",
     "not_up",
     "head_changed",
+    "files_behind",
+    "bad_config",
 }
 
 
@@ -52,16 +55,44 @@ class MemoryStore(Store):
 
 class MemoryRevisions:
     def __init__(self):
-        self.specs = {}
+        self.specs, self.labels = {}, {}
 
-    def save(self, revision_id, installer):
-        self.specs[revision_id] = installer.spec
+    def save(self, revision_id, installer, label):
+        self.restore(revision_id, label, lambda _: installer.spec)
+
+    def restore(self, revision_id, label, unpack):
+        self.specs[revision_id], self.labels[revision_id] = unpack(None), label
 
     def load(self, revision_id, _):
         return self.specs.get(revision_id)
 
+    def label(self, revision_id):
+        return self.labels[revision_id] if revision_id in self.specs else None
+
+    def copies(self, revision_id):
+        return None
+
     def prune(self, kept):
         self.specs = {key: spec for key, spec in self.specs.items() if key in kept}
+
+
+class PlainSeal:
+    """A spec travels as its number."""
+
+    specs = []  # noqa: RUF012
+
+    def __init__(self, spec, head):
+        self._spec = spec
+
+    def sign(self, text):
+        return text
+
+    def pack(self, stored, copies):
+        self.specs.append(stored)
+        return str(len(self.specs) - 1)
+
+    def unpack(self, sealed, copies):
+        return replace(self.specs[int(sealed)], prepared=self._spec.prepared)
 
 
 class DirectPlugins:
@@ -92,8 +123,11 @@ class DirectPlugins:
     def remember_providers(self, in_use):
         pass
 
-    def ask_installer(self, call):
+    def ask_installer(self, call, seconds=0):
         return call(self.installer)
+
+    def learn(self, **fields):
+        self.installer = self.installer_for(replace(self.installer.spec, **fields))
 
     try_installer = ask_installer
 
@@ -201,30 +235,13 @@ class Simulation:
             self.jobs.advance()
             world.run_work()
             self.check_invariants()
-        stored = self.revisions.specs.get(self.store.committed.record.rollout.latest)
-        falls_back = self.file_is_broken and stored and not self.policy.attended
-        spec = stored if falls_back else self.spec
-        providers = {key: self.provider(spec.for_provider(key)) for key in ("", *spec.providers)}
-        plugins = DirectPlugins(spec, providers, world)
-        token = SimpleNamespace(find=str, find_or_create=str, chosen_by="the simulation")
-        adapters = Adapters(
-            plugins,
-            Revisions(plugins, self.revisions),
-            self.store,
-            self.jobs,
-            self.gcs,
-            token,
-            PLACES,
-            self.clock,
-            "cluster.yaml:1: it is half written" if falls_back else "",
-        )
         heads = [machine for machine in world.serving() if machine.instance.is_head]
         if self.policy.scope is Scope.FULL and any(map(self._is_outdated, heads)):
             # `up` restarts an outdated head, and cron may finish that job.
             self.excused |= {machine.raylet.node_id for machine in world.serving()}
         self._excuse_outdated_workers()
         try:
-            self.last = passes.run_pass(adapters, self.policy, self._agree)
+            self.last = self._make_pass()
         except Killed:
             self.say("the controller is killed")
             self.policy = Policy()
@@ -235,6 +252,34 @@ class Simulation:
         if not self.last.plan.busy and self.policy.scope is Scope.FULL:
             self.policy = Policy()
         return self.last
+
+    def _make_pass(self, is_behind=False):
+        """As `Cluster` does."""
+        stored = self.revisions.specs.get(self.store.committed.record.rollout.latest)
+        falls_back = (self.file_is_broken or is_behind) and stored and not self.policy.attended
+        spec = stored if falls_back else self.spec
+        providers = {key: self.provider(spec.for_provider(key)) for key in ("", *spec.providers)}
+        plugins = DirectPlugins(spec, providers, self.world)
+        token = SimpleNamespace(find=lambda: "t", find_or_create=lambda: "t", chosen_by="the test")
+        adapters = Adapters(
+            plugins,
+            Revisions(plugins, self.revisions),
+            self.store,
+            self.jobs,
+            self.gcs,
+            token,
+            PLACES,
+            self.clock,
+            "cluster.yaml:1: it cannot be used" if falls_back else "",
+        )
+        if self.policy.scope is Scope.FULL:
+            self.world.deployed.add(self.world.mounted)
+            self.world.unbuilt.clear()
+        try:
+            result = passes.run_pass(adapters, self.policy, self._agree)
+        except NewerRecord:
+            return self._make_pass()
+        return self._make_pass(is_behind=True) if result.is_behind and stored else result
 
     def clock(self):
         return self.world.now - self.clock_behind
@@ -271,7 +316,10 @@ class Simulation:
     def _is_outdated(self, machine):
         node_type = self.spec.node_types[machine.instance.node_type]
         other_image = machine.instance.launch_hash not in ("", digest(node_type.node_config, ""))
-        return other_image or machine.stamp.start != f"start-{node_type.setup_commands[0]}"
+        pins = self.store.committed.record.pins
+        secret = self.world.secret if self.policy.scope is Scope.FULL else pins.get("secret A", "")
+        rotated = secret * (secret != pins.get("first secret A", secret))
+        return other_image or machine.stamp.start != f"start-{node_type.setup_commands[0]}{rotated}"
 
     def workers(self):
         machines = [m for m in self.world.machines.values() if m.ours and not m.instance.is_head]
@@ -313,6 +361,9 @@ class Simulation:
                 "lower",
                 "remove",
                 "state",
+                "disk",
+                "mount",
+                "secret",
                 "up",
             ]
         )
@@ -343,6 +394,16 @@ class Simulation:
         elif kind == "up":
             self.file_is_broken = False
             self.command(Scope.FULL)
+        elif kind == "mount":
+            world.mounted = world.unique("m")
+            self._begin_up_again()
+        elif kind == "secret":
+            world.secret = world.unique("s")
+            self._begin_up_again()
+        elif kind == "disk":
+            for head in (m for m in world.machines.values() if m.instance.is_head and m.record):
+                world.cut_power(head, draw.uniform(10, 100))
+                head.record, world.stored_session = {}, None
         elif kind == "state":
             self._lose_state()
         elif victim:
@@ -384,6 +445,7 @@ class Simulation:
         names = draw.choice([list(types), draw.sample(sorted(types), 1)])
         version = world.unique(draw.choice(["v", "v", BAD, LATE]))
         change = {"setup_commands": (version,)}
+        world.unbuilt |= {version} if draw.random() < 0.3 else set()
         if self.is_cloud and not version.startswith(LATE) and draw.random() < 0.4:
             change, names = {"node_config": {"image": version}}, set(names) - {"head"}
         self._save({n: replace(t, **change) if n in names else t for n, t in types.items()})
@@ -393,6 +455,10 @@ class Simulation:
         self.spec, self.file_is_broken = replace(self.spec, node_types=node_types), False
         for t in node_types.values():
             self.say(f"  {t.name}: {t.setup_commands[0]} {t.node_config}")
+        self._begin_up_again()
+
+    def _begin_up_again(self):
+        """A real `up` reads the files once, and each pass here reads them anew."""
         if self.policy.attended:
             self.command(Scope.FULL)
 
@@ -408,6 +474,9 @@ class Simulation:
 
         self._save({name: fixed(t) for name, t in self.spec.node_types.items()})
 
+    def may_lose_state(self):
+        return True
+
     def _lose_state(self):
         # With no memory and a listing that omits machines, no controller could count them.
         leaving = [m for m in self.workers() if m.instance.name not in self.spec.prepared.instances]
@@ -416,7 +485,7 @@ class Simulation:
             for m in self.world.machines.values()
             if m.has_processes and m.instance.name not in self.spec.prepared.instances
         ]
-        if self.is_cloud or leaving or stale:
+        if self.is_cloud or leaving or stale or not self.may_lose_state():
             return
         self.jobs.kill_all()
         self.store, self.policy = MemoryStore(self.world), Policy()

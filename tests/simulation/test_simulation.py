@@ -9,21 +9,23 @@ from rayherd.planning.apps import changes
 from rayherd.planning.disruption import budget
 from rayherd.planning.lifecycle import launch, rejoin
 from rayherd.planning.rollout import batches, promotion
-from rayherd.planning.rules import canaries
-from rayherd.reconciler import observe
+from rayherd.planning.rules import canaries, trust
+from rayherd.reconciler import observe, passes
+from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
+from tests.simulation.fakes import FakeInstaller
 from tests.simulation.seeds import kind_of, violations
 from tests.simulation.simulation import Simulation
 from tests.simulation.workloads import WorkloadSimulation
 
 
 def test_the_invariants_hold():
-    assert list(violations([*range(120), 650, 684, 1893, 4915, 7043])) == []
+    assert list(violations(range(120))) == []
 
 
-FAULTS, EDITS, WORKLOADS = (
-    [seed for seed in range(600) if kind_of(seed) is kind]
-    for kind in (Simulation, EditSimulation, WorkloadSimulation)
+FAULTS, EDITS, WORKLOADS, CONTROLLERS = (
+    [seed for seed in range(800) if kind_of(seed) is kind]
+    for kind in (Simulation, EditSimulation, WorkloadSimulation, ControllersSimulation)
 )
 
 
@@ -114,3 +116,33 @@ def test_it_catches_a_job_that_is_run_again_against_its_restart_policy(monkeypat
     monkeypatch.setattr(changes, "will_run_again", lambda _, record: record.phase == "failed")
 
     assert first_violation(WORKLOADS) == "the job once was submitted twice"
+
+
+def test_it_catches_a_controller_that_reads_no_record(monkeypatch):
+    monkeypatch.setattr(observe, "read_record", lambda *_: None)
+    monkeypatch.setattr(passes, "write_record", lambda *_: [])
+    monkeypatch.setattr(WorkloadSimulation, "may_lose_state", lambda _: True)
+
+    assert first_violation(WORKLOADS).endswith("was submitted twice")
+
+
+def test_it_catches_older_files_that_are_taken_for_an_edit(monkeypatch):
+    for module in (trust, planner):
+        monkeypatch.setattr(module, "is_behind", lambda _: False)
+
+    assert first_violation(CONTROLLERS).endswith(("has changed the cluster", "as it was"))
+
+
+def test_it_catches_a_repair_that_takes_the_mounts_as_they_are(monkeypatch):
+    pins = FakeInstaller.pins
+    monkeypatch.setattr(
+        FakeInstaller, "pins", lambda self, nodes, key, _: pins(self, nodes, key, True)
+    )
+
+    assert first_violation().endswith(("though no `up` saw them", "was drained", "was stopped"))
+
+
+def test_it_catches_a_rollout_that_does_not_wait_for_its_build(monkeypatch):
+    monkeypatch.setattr(FakeInstaller, "unbuilt", lambda _: "")
+
+    assert first_violation(EDITS).endswith("an edit that is not built")

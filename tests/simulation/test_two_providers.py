@@ -3,8 +3,15 @@
 import pytest
 
 from rayherd.planning.view import ClusterView
+from tests.simulation.seeds import without_files
 from tests.simulation.two_providers import TwoProviders
 from tests.simulation.world import Violation
+
+
+@pytest.fixture(autouse=True)
+def in_memory():
+    with without_files():
+        yield
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -119,7 +119,7 @@ class JobsWithApps(FakeJobs):
         return super()._parts_of(order)
 
     def _deploy(self, order):
-        deployer, outcomes = Deployer(order.dashboard, order.spec.apps, None), {}
+        deployer, outcomes = Deployer(order.dashboard, order.spec.apps, None, None), {}
         for change in order.action.orders:
             yield 2
             try:
@@ -166,11 +166,19 @@ class WorkloadSimulation(Simulation):
     def _may_end_work(self, machine):
         return machine.instance.id in self.excused or super()._may_end_work(machine)
 
+    def may_lose_state(self):
+        """With the head's copy gone too, nothing could know which jobs have run."""
+        record = self.store.memory.get("record")
+        return any(
+            record and m.record.get("record") == record for m in self.world.machines.values()
+        )
+
     def mishap(self):
         world, draw = self.world, self.world.random
         machines = [m for m in world.machines.values() if m.ours and m.terminated_at is None]
         heads = [machine for machine in machines if machine.instance.is_head]
-        kind = draw.choice(["work", "work", "head", "head", "sick", "well", "reboot", "ssh", "gcs"])
+        kinds = ["work", "work", "head", "head", "sick", "well", "reboot", "ssh", "gcs"]
+        kind = draw.choice([*kinds, "state", "state", "disk"])
         self.say(kind)
         if kind == "head" and heads:
             self.apply(draw.choice(["power", "raylet"]), heads[0])

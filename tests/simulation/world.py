@@ -59,6 +59,8 @@ class Machine:
     #: Setup is running beside its Ray.
     in_setup: bool = False
     terminated_at: float | None = None
+    #: On a head: the files of the cluster's record.
+    record: dict[str, str] = field(default_factory=dict)
 
 
 class World:
@@ -71,7 +73,11 @@ class World:
         #: The running GCS's session; None without one.
         self.session = None
         self.gcs_at = 0.0
-        self.pending_tasks = 0
+        self.pending_tasks, self.record_in_gcs = 0, ""
+        #: What the operator's mount and secret hold now, and each mount that an `up` has seen.
+        self.mounted, self.secret, self.deployed = "m0", "s0", {"m0"}
+        #: The versions whose runtime has yet to be built.
+        self.unbuilt = set()
         self.keeps_state, self.stored_session = self.random.random() < 0.5, None
         #: Tell whether a machine may be drained, and whether its work may also be ended.
         self.may_disrupt = self.may_end_work = lambda machine: False
@@ -118,7 +124,7 @@ class World:
     def start_gcs(self):
         if not (self.keeps_state and self.stored_session):
             self.session = self.stored_session = self.unique("session")
-            self.raylets = []
+            self.raylets, self.record_in_gcs = [], ""
             return
         self.session = self.stored_session
         for raylet in self.raylets:

@@ -15,7 +15,6 @@ from rayherd.files.folders import data_directory
 from rayherd.files.reading import BadFile, read_text
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
-from rayherd.ssh.capture import capture
 from rayherd.ssh.client import Ssh
 
 _KEY_OPTION = re.compile(r"""(?:(?<!\S)-i\s*|IdentityFile[= ]\s*)("[^"]+"|'[^']+'|\S+)""", re.I)
@@ -135,9 +134,7 @@ def _used_for(spec: ClusterSpec, hosts: list[Host]) -> Iterator[str]:
         kind = (re.sub(r"\d+", "", host.address), host.user, host.key_file)
         if not host.local and kind not in asked:
             asked.add(kind)
-            settings = capture(["ssh", "-G", *ssh.options(host), "--", host.address], "", 5).stdout
-            for name in re.findall(r"^identityfile (.+)", settings, re.MULTILINE):
-                yield name.replace("%d", "~")
+            yield from ssh.identity_files(host)
 
 
 def _in_options(text: str) -> Iterator[str]:

@@ -143,7 +143,7 @@ def _write_inventory(
         for name, variables in group.get("hosts", {}).items():
             if ours := {k: v for k, v in (variables or {}).items() if k.startswith("ansible_")}:
                 cleared = {"ansible_ssh_common_args": "", "ansible_ssh_extra_args": ""}
-                path = make_private_dir(directory / "host_vars") / name
+                path = make_private_dir(directory / "host_vars" / name) / "rayherd"
                 path.write_text(json.dumps(ours | cleared))
     return [*readable_inventories(spec.inventories, directory), directory / "inventory"]
 

@@ -47,6 +47,8 @@ class Draft:
     run_options: RunOptions = field(default_factory=RunOptions)
     #: Some of the cluster's machines run a join script.
     has_join_scripts: bool = False
+    #: It becomes `ClusterSpec.texts`.
+    texts: dict[str, str] = field(default_factory=dict, repr=False)
 
     def error(self, key: KeyPath, message: str) -> None:
         """Refuse the file. Give the cause and the fix."""

@@ -100,6 +100,22 @@ class Installer(Plugin, ABC):
     def apply(self, assignments: Sequence[Assignment], job: Job) -> None:
         """Do each assignment and report it. Blocks, in a job. No host may hold up another."""
 
+    def host_fingerprints(self) -> Mapping[str, Stamp]:
+        """By name, those hosts of `spec.hosts` that should have something else than their type."""
+        return {}
+
+    def pins(self, nodes: Sequence[Instance], key: str, afresh: bool) -> Mapping[str, str]:
+        """Hashes of the inputs whose edits wait for `up`, such as the mounts and the secrets.
+
+        Work them all out if `afresh`, and else add those that `spec.pins` lacks. They come back
+        as `spec.pins`, on every controller. `nodes` are running, and `key` is for hashing secrets.
+        """
+        return {}
+
+    def unbuilt(self) -> str:
+        """What `build` has yet to prepare, such as "the runtime". It must be cheap."""
+        return ""
+
     def shared_settings(self) -> str:
         """A hash of the settings that the head and the workers can only change together."""
         return ""
@@ -158,6 +174,20 @@ class Installer(Plugin, ABC):
         """
         return None
 
+    def read_record(self, head: Instance, name: str) -> str | None:
+        """A file of the cluster's record; empty if there is none, and None if that was not seen."""
+        return ""
+
+    def write_record(
+        self, head: Instance, files: Mapping[str, str | None], newest: int, holder: str
+    ) -> bool:
+        """Make these the record's files, in this order. None leaves a file as it is.
+
+        Return False, and write nothing, if the JSON file "record" has a "counter" above `newest`,
+        or if `holder` is given and another has the lease. Raise OSError if that cannot be done.
+        """
+        return True
+
     def tell_drivers(self, head: Instance, events: Sequence[str]) -> None:
         """Add lines to the head's `events/event_AUTOSCALER.log`, which Ray shows to drivers."""
         return
@@ -172,6 +202,10 @@ class Installer(Plugin, ABC):
         The fingerprints of that spec are those of this one, whatever is edited later.
         """
         return self.spec
+
+    def restore(self, snapshot: ClusterSpec) -> None:
+        """Make a snapshot work here that another controller has made. It has lost its links."""
+        return
 
     def gcs_credentials(self) -> TlsCredentials | None:
         """How to reach a GCS that requires TLS; None if it does not."""

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rayherd.api import BadFile, Draft, KeyPath, read_yaml, setting
+from rayherd.api import BadFile, Draft, KeyPath, read_text, read_yaml, setting
 from rayherd.config.health_checks import NAME_RULES
 from rayherd.model.apps import App, Restart
 from rayherd.model.events import Problem, Severity
@@ -67,12 +67,26 @@ def _app(draft: Draft, name: str, entry: Mapping[str, Any]) -> App:
             draft.error((*key, "working_dir"), f"{text} is not a folder.")
     if isinstance(variables := runtime_env.get("env_vars"), dict):
         runtime_env["env_vars"] = {str(k): str(value) for k, value in variables.items()}
-    # The round trip turns what only YAML has, such as a date, into text.
-    serve, runtime_env = json.loads(json.dumps([serve, runtime_env], default=str))
+    serve, runtime_env = _as_json([serve, runtime_env])
     command, restart = entry.get("job", ""), Restart(entry.get("restart", Restart.ON_FAILURE))
-    identity = json.dumps([command, serve, runtime_env, text], sort_keys=True).encode()
-    digest = hashlib.sha256(identity).hexdigest()[:16]
-    return App(name, digest, command, serve, runtime_env, folder, restart)
+    # A folder counts by its contents, which are read only when it is to be deployed.
+    digest = _digest(command, serve, runtime_env, True if folder else text)
+    former_digest = _digest(command, serve, runtime_env, text)
+    return App(name, digest, command, serve, runtime_env, folder, restart, former_digest)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _as_json(value: Any) -> Any:
+    """What only YAML has, such as a date, becomes text. So does every key."""
+    if isinstance(value, dict):
+        plain = {_as_json(key): _as_json(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else json.dumps(key): v for key, v in plain.items()}
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _serve_config(draft: Draft, name: str, given: str | dict[str, Any]) -> dict[str, Any]:
@@ -103,6 +117,7 @@ def _read_file(draft: Draft, key: KeyPath, text: str) -> object:
         return None
     path = draft.local_path(text)
     try:
+        draft.texts[f"the Serve file of {key[1]}"] = read_text(path)
         return read_yaml(path) or {}
     except BadFile as error:
         if draft.sets_up and error.line:

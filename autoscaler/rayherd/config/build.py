@@ -72,6 +72,7 @@ def build(draft: Draft, plugins: tuple[str, ...], apps: Mapping[str, App]) -> Cl
         run_options=draft.run_options,
         login_passwords=draft.login_passwords,
         apps=apps,
+        texts=draft.texts,
     )
 
 

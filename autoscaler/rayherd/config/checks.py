@@ -101,11 +101,18 @@ def list_hooks(draft: Draft) -> None:
     for prefix, section in sections(draft):
         for point, entries in section.get("tasks", {}).items():
             for position, entry in enumerate(entries):
-                text = entry if isinstance(entry, str) else entry["role"]
-                path = draft.local_path(text)
-                variables = {} if isinstance(entry, str) else entry.get("vars", {})
-                hook = Hook(point, path, os.path.isdir(path), variables=variables)  # noqa: PTH112
-                draft.hooks[*prefix, "tasks", point, position] = hook
+                key = (*prefix, "tasks", point, position)
+                entry = {"file": entry} if isinstance(entry, str) else entry
+                if ("role" in entry) == ("file" in entry):
+                    draft.error(key, "needs either `role` or `file`.")
+                    continue
+                path = draft.local_path(entry.get("role") or entry.get("file", ""))
+                restarts = entry.get("restart", True)
+                if not restarts and point.endswith("start"):
+                    message = f"{point} runs only when Ray starts. Move this entry to after_setup."
+                    draft.error((*key, "restart"), message)
+                is_role = os.path.isdir(path)  # noqa: PTH112 - it never raises
+                draft.hooks[key] = Hook(point, path, is_role, "", entry.get("vars", {}), restarts)
 
 
 def check_sources(draft: Draft) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -61,6 +62,24 @@ def load(
     draft.run_options = run_options or RunOptions()
     draft.cache_dir = cache_directory()
     draft.config.update(overrides or {})
+    with _as_bad_input(path):
+        return _load(draft)
+
+
+@contextlib.contextmanager
+def _as_bad_input(path: Path) -> Iterator[None]:
+    """Whatever the files trip over, cron has to go on healing with the last ones that loaded."""
+    try:
+        yield
+    except (BadInput, PluginError):
+        raise
+    except Exception as error:
+        message = f"cannot be loaded: {describe(error)}"
+        raise BadInput([Problem(Severity.ERROR, str(path), None, "", message)]) from error
+
+
+def _load(draft: Draft) -> Loaded:
+    check_files, sets_up = draft.check_files, draft.sets_up
 
     registry = Registry()
     plugins = _load_listed_plugins(draft, registry)
@@ -163,10 +182,12 @@ def name_in(draft: Draft) -> str:
 
 
 def parse(path: Path) -> Draft:
-    try:
-        draft = yaml_file.parse(path)
-    except BadFile as error:
-        raise BadInput([Problem(Severity.ERROR, str(path), error.line, "", str(error))]) from error
+    with _as_bad_input(path):
+        try:
+            draft = yaml_file.parse(path)
+        except BadFile as error:
+            problem = Problem(Severity.ERROR, str(path), error.line, "", str(error))
+            raise BadInput([problem]) from error
     checks.refuse_other_kinds(draft)
     if draft.failed:
         raise BadInput(draft.problems)

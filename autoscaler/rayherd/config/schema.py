@@ -76,16 +76,18 @@ _DOCKER = {
     "use_podman": setting("boolean", "Run podman in place of docker."),
 }
 
-_ROLE_WITH_VARS = {
-    "role": setting("string", "A role's name or folder.", required=True),
-    "vars": setting("dict", "Its variables.", keysrules={"type": "string"}),
+_HOOK = {
+    "role": setting("string", "A role's name or folder."),
+    "file": setting("string", "Or a task file."),
+    "vars": setting("dict", "A role's variables.", keysrules={"type": "string"}),
+    "restart": setting("boolean", "`false` applies an edit without restarting Ray."),
 }
 
 _HOOKS = {
     point: setting(
         "list",
         f"Task files and roles to run {point.replace('_', ' the ')} phase.",
-        schema={"type": ["string", "dict"], "schema": _ROLE_WITH_VARS},
+        schema={"type": ["string", "dict"], "schema": _HOOK},
     )
     for point in HOOK_POINTS
 }

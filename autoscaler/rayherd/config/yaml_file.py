@@ -34,6 +34,7 @@ def parse(path: Path) -> Draft:
         raise BadFile(f"{what}. `rayherd init` writes a cluster file to start from.", 1)
     reader = _Reader(path)
     reader.draft.config = reader.value(root, ())
+    reader.draft.texts["the cluster file"] = text
     return reader.draft
 
 

@@ -29,7 +29,7 @@ from rayherd.jobs.control import JobRequest, Record
 from rayherd.jobs.join import join_data
 from rayherd.jobs.provider_calls import call_provider, failure_of, storage_name
 from rayherd.model.install import Failure, Fault, Outcome
-from rayherd.model.passes import CheckHealth, DeployApps, Install, Launch, Probe, Release
+from rayherd.model.passes import Build, CheckHealth, DeployApps, Install, Launch, Probe, Release
 from rayherd.state.store import Store
 
 _HOSTS_CHECKED_AT_ONCE = 64
@@ -92,6 +92,8 @@ def _work(request: JobRequest, folder: Path) -> Record:
     if isinstance(action, DeployApps):
         return _deploy_apps(request, action, folder)
     with contextlib.closing(request.installer(context(request.installer.type))) as installer:
+        if isinstance(action, Build):
+            return _build(installer)
         if isinstance(action, CheckHealth):
             return _check_health(installer, action, folder)
         if isinstance(action, Probe):
@@ -106,6 +108,14 @@ def _work(request: JobRequest, folder: Path) -> Record:
     # It counts only for hosts that have no outcome of their own.
     silence = Failure(Fault.FAILED, f"installer {request.installer.type} gave no result for it")
     return Record(failure=silence, completed=True)
+
+
+def _build(installer: Installer) -> Record:
+    try:
+        list(installer.build())
+    except OSError as error:
+        return Record(failure=Failure(Fault.FAILED, str(error), "build"), completed=True)
+    return Record(completed=True)
 
 
 def _check_health(installer: Installer, action: CheckHealth, folder: Path) -> Record:
@@ -126,9 +136,8 @@ def _deploy_apps(request: JobRequest, action: DeployApps, folder: Path) -> Recor
 
     assert request.dashboard
     keys = PrivateKeys(request.spec, [action.head] if action.head else [])
-    deployer = Deployer(
-        replace(request.dashboard, timeout_s=JOB_TIMEOUT_S), request.spec.apps, keys
-    )
+    dashboard = replace(request.dashboard, timeout_s=JOB_TIMEOUT_S)
+    deployer = Deployer(dashboard, request.spec.apps, keys, request.paths.packages)
     outcomes = []
     for change in action.orders:
         try:

@@ -20,7 +20,7 @@ class App:
     """One entry of `apps`: a job, or one or more Serve applications."""
 
     name: str
-    #: Of its entry and its Serve file. The working directory's contents are not in it.
+    #: Of its entry and its Serve file. The working directory is not in it.
     digest: str
     #: A job's; empty for Serve. It may hold secrets, as may the next two.
     command: str = field(default="", repr=False)
@@ -30,6 +30,8 @@ class App:
     #: A folder on the controller, which is uploaded.
     working_dir: Path | None = None
     restart: Restart = Restart.ON_FAILURE
+    #: The digest that rayherd 0.1 gave it, in which the spelling of `working_dir` counted.
+    former_digest: str = ""
 
     @property
     def is_job(self) -> bool:
@@ -73,6 +75,10 @@ class AppRecord:
     #: Why it last failed, and the last lines of its log.
     message: str = ""
     log: tuple[str, ...] = ()
+    #: The URI of its working directory, which names it by content. Every attempt gets the same.
+    package: str = ""
+    #: The attempt is on record, but is not known to have reached Ray.
+    is_unconfirmed: bool = False
 
 
 def submission_id(name: str, attempt: int) -> str:
@@ -102,7 +108,7 @@ class AppsSeen:
     #: Both by the name in the cluster file. They hold only what rayherd has deployed.
     jobs: Mapping[str, Deployed] = field(default_factory=dict)
     serve: Mapping[str, Deployed] = field(default_factory=dict)
-    #: For `up`: the URI that each working directory would get now.
+    #: The URI that a working directory would get now. Only `up` looks at those that are deployed.
     packages: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -115,3 +121,4 @@ class AppOrder:
     #: False to stop or remove it.
     deploy: bool
     attempt: int = 0
+    package: str = ""

@@ -27,7 +27,7 @@ class Cordon:
 
 @dataclass(frozen=True, slots=True)
 class Cordons:
-    """Each controller keeps a copy, and shares it through the GCS."""
+    """Controllers share them through the cluster's record."""
 
     #: By host name.
     active: Mapping[str, Cordon] = field(default_factory=dict)

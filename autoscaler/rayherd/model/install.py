@@ -121,6 +121,8 @@ class Assignment:
     known_heads: tuple[str, ...] = ()
     #: With START: the health checks that the host must pass first.
     checks: tuple[HealthCheck, ...] = ()
+    #: Running nodes, which may have files of the revision that the controller no longer has.
+    peers: tuple[Instance, ...] = ()
 
 
 class Fault(StrEnum):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from rayherd.model.apps import AppOrder, AppsSeen
 from rayherd.model.checks import HealthCheck
-from rayherd.model.cordons import Cordons
 from rayherd.model.demand import RayState
 from rayherd.model.events import Event, Notice
 from rayherd.model.health import Health
@@ -126,14 +125,18 @@ class Snapshot:
     earlier: Mapping[str, Revision] = field(default_factory=dict)
     #: The files cannot be used, so `latest` is the last revision that could.
     files_broken: bool = False
+    #: A hash of all that the files ask for; empty if that could not be worked out.
+    edition: str = ""
+    #: What `latest` needs, and what has yet to be built.
+    unbuilt: str = ""
+    #: Why the cluster's record cannot be written.
+    record_error: str = ""
     #: Hosts that were probed just now, by instance id.
     probes: Mapping[str, Outcome] = field(default_factory=dict)
     #: By Ray node id: the "address:port" of a new worker that the head cannot connect to.
     blocked: Mapping[str, str] = field(default_factory=dict)
     #: By Ray node id: the actors and tasks on a node whose drain has no deadline, or is past it.
     work: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    #: The cordons that controllers have shared through the GCS.
-    cordons: Cordons | None = None
     #: Why something could not be seen.
     notices: Sequence[Notice] = ()
     #: By id, the machines that their provider lists as failed or gone.
@@ -228,12 +231,12 @@ class Drain:
 
 
 @dataclass(frozen=True, slots=True)
-class ShareCordons:
-    cordons: Cordons
+class Build:
+    job: str
 
 
-JobAction = Launch | Release | Install | Probe | CheckHealth | DeployApps
-Action = JobAction | Cancel | Adopt | Drain | ShareCordons
+JobAction = Launch | Release | Install | Probe | CheckHealth | DeployApps | Build
+Action = JobAction | Cancel | Adopt | Drain
 
 
 @dataclass(frozen=True, slots=True)

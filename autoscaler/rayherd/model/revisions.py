@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from rayherd.model.failures import Backoff
 from rayherd.model.install import Stamp
+from rayherd.model.machines import Host
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,25 @@ class NodeTemplate:
     ray_versions: tuple[str, ...] = ()
     #: From `Installer.shared_settings`.
     shared_settings: str = ""
+    #: The stamp of each of its pool hosts, whose own variables may make it differ.
+    hosts: Mapping[str, Stamp] = field(default_factory=dict)
+    #: `stamp.mounts`, unless edits to the mounts flow to every revision at once.
+    mounts: str = ""
+
+    def stamp_on(self, host: Host | None) -> Stamp:
+        """What the host should have, the head's synced files aside."""
+        return self.hosts.get(host.name, self.stamp).on(host) if host else self.stamp
+
+    def is_same(self, other: NodeTemplate) -> bool:
+        """Whether they make the same of every host that both of them know."""
+        return self is other or (
+            (self.identity, self.mounts) == (other.identity, other.mounts)
+            and all(
+                (self.hosts[name].setup, self.hosts[name].start) == (stamp.setup, stamp.start)
+                for name, stamp in other.hosts.items()
+                if name in self.hosts
+            )
+        )
 
     @property
     def needs_of_head(self) -> object:
@@ -28,16 +48,18 @@ class NodeTemplate:
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """What a rollout stages. The mounts' contents are left out, as they change freely."""
+        """What only a restart or another machine can change."""
         return self.stamp.setup, self.stamp.start, self.launch_hash
 
 
 @dataclass(frozen=True, slots=True)
 class Revision:
-    #: A hash of its templates' identities.
+    #: A hash of its templates.
     id: str = ""
     #: By node type.
     templates: Mapping[str, NodeTemplate] = field(default_factory=dict)
+    #: The id that rayherd 0.1 gave it, in which the mounts did not count.
+    former_id: str = ""
 
     def template(self, node_type: str) -> NodeTemplate:
         return self.templates.get(node_type) or NodeTemplate()

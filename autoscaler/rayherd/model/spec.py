@@ -73,6 +73,8 @@ class Hook:
     #: For a role that Ansible finds by name: that name. `path` is then where it was found.
     name: str = ""
     variables: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: False if an edit of it is applied to running hosts, with no restart of Ray.
+    restarts: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +136,8 @@ class RunOptions:
     #: What the operator typed, by purpose: "connection", "become" or "vault".
     passwords: Mapping[str, str] = field(default_factory=dict, repr=False)
     disable_usage_stats: bool = False
+    #: For `build --upgrade`: the packages to move forward, or all of them if it is empty.
+    upgrade: tuple[str, ...] | None = None
     #: For `Installer.run_once`, by instance id: whether Ray is restarted, whatever the stamps say.
     restart: Mapping[str, bool] = field(default_factory=dict)
 
@@ -200,6 +204,24 @@ class ClusterSpec:
     starts_workers: bool = True
     #: The cluster has run since rayherd 0.1 started it, and so keeps that release's defaults.
     old_defaults: bool = False
+    #: From `Installer.pins`.
+    pins: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: The node type of each host of a fixed pool, by the host's name.
+    hosts: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: What the last `up` was given with -e. The key "@" lists the files that only Ansible can read.
+    extra_vars: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: The text of the cluster file and of its Serve files, by name.
+    texts: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    #: Some mounts are left out because their source cannot be read. Hosts must keep them.
+    lacks_mounts: bool = False
+
+    def moved_pins(self, kind: str) -> dict[str, str]:
+        """The pins "KIND NAME" that differ from their first value, the pin "first KIND NAME"."""
+        return {
+            key.removeprefix(f"{kind} "): value
+            for key, value in sorted(self.pins.items())
+            if key.startswith(f"{kind} ") and value != self.pins.get(f"first {key}")
+        }
 
     def for_provider(self, key: str) -> ClusterSpec:
         """The spec as that provider sees it, with its own node types only."""

@@ -61,6 +61,16 @@ class Size:
 
 
 @dataclass(frozen=True, slots=True)
+class BuildRecord:
+    """The last unattended build of what an edit needs, such as a runtime."""
+
+    job: str = ""
+    revision: str = ""
+    error: str = ""
+    retry_at: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class ClusterRecord:
     """The part of the state that is not per node or per host."""
 
@@ -86,6 +96,12 @@ class ClusterRecord:
     #: The job that deploys and stops applications, and when it began.
     app_job: str = ""
     app_job_since: float = 0.0
+    build: BuildRecord = BuildRecord()
+    #: From `Installer.pins`.
+    pins: Mapping[str, str] = field(default_factory=dict)
+    #: A hash of the files that the cluster follows, and of this controller's when it last did.
+    edition: str = ""
+    own_edition: str = ""
     cordons: Cordons = field(default_factory=Cordons)
     rollout: Rollout = field(default_factory=Rollout)
     #: The workers' recent deaths.
@@ -107,7 +123,7 @@ class ClusterRecord:
     @property
     def jobs(self) -> set[str]:
         """Those that belong to no node."""
-        return {self.probe_job, self.check_job, self.app_job}
+        return {self.probe_job, self.check_job, self.app_job, self.build.job}
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,8 +77,7 @@ def _set_cordon(cluster: Cluster, given: Sequence[str], terms: Cordon | None) ->
     heads |= {name for name, instance in result.seen.pool.items() if instance.is_head}
     if terms and heads & set(hosts):
         raise Refused("The head cannot be taken out while the cluster runs. Use `down`.")
-    shared = result.plan.observed.record.cordons
-    cluster.amend(lambda state: amendments.set_cordon(state, shared, hosts, terms, time.time()))
+    cluster.amend(lambda state: amendments.set_cordon(state, hosts, terms, time.time()))
     return hosts
 
 

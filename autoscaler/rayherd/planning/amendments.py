@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rayherd.model.cordons import Cordon, Cordons
+from rayherd.model.cordons import Cordon
 from rayherd.model.events import Event
 from rayherd.model.phases import Phase
 from rayherd.model.revisions import Revision, RevisionStatus, RolloutHalt
@@ -17,11 +17,11 @@ Amended = tuple[ClusterState, Sequence[Event]]
 
 
 def set_cordon(
-    state: ClusterState, shared: Cordons, hosts: Sequence[str], cordon: Cordon | None, now: float
+    state: ClusterState, hosts: Sequence[str], cordon: Cordon | None, now: float
 ) -> Amended:
-    """Cordon the hosts, or with None uncordon them. `shared` is what other controllers know."""
+    """Cordon the hosts, or with None uncordon them."""
     before = state.record.cordons
-    after = before.merge(shared).set(hosts, cordon, now)
+    after = before.set(hosts, cordon, now)
     # Back from maintenance, a host starts with a clean record.
     cleared = () if cordon else {host_key(host) for host in hosts}
     backoffs = {key: backoff for key, backoff in state.backoffs.items() if key not in cleared}

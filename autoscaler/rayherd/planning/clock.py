@@ -15,18 +15,19 @@ def rewind_timers(view: ClusterView) -> Decisions:
     seconds = view.record.updated_at - view.now
     if seconds <= 0:
         return
-    state = _shifted(view.state, seconds)
+    state = shifted(view.state, seconds)
     # The `up` or `down` that runs now began after the one on record, whatever the clock says.
     intent = replace(state.record.intent, since=0.0)
     yield ReplaceState(replace(state, record=replace(state.record, intent=intent)))
     yield Event(view.now, "cluster", f"the clock has been set back by at least {seconds:.0f} s")
 
 
-def _shifted(value: Any, seconds: float) -> Any:
+def shifted(value: Any, seconds: float) -> Any:
+    """The value with every moment in it that much earlier."""
     if isinstance(value, dict):
-        return {key: _shifted(item, seconds) for key, item in value.items()}
+        return {key: shifted(item, seconds) for key, item in value.items()}
     if isinstance(value, tuple):
-        return tuple(_shifted(item, seconds) for item in value)
+        return tuple(shifted(item, seconds) for item in value)
     if not is_dataclass(value) or isinstance(value, type):
         return value
     changes = {}
@@ -36,5 +37,5 @@ def _shifted(value: Any, seconds: float) -> Any:
         is_moment = isinstance(old, float) and field.name.endswith(
             ("_at", "since", "until", "time")
         )
-        changes[field.name] = old - seconds if is_moment and old else _shifted(old, seconds)
+        changes[field.name] = old - seconds if is_moment and old else shifted(old, seconds)
     return replace(value, **changes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 # Like a frozen dataclass, but far quicker to define, which every cron pass has to do.
@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from rayherd.model.apps import AppRecord
 from rayherd.model.checks import CheckRun, HostHealth
-from rayherd.model.cordons import Cordons
 from rayherd.model.events import Event, Notice, Severity
 from rayherd.model.failures import Backoff, Death, RepairHalt
 from rayherd.model.install import Step
@@ -19,7 +18,7 @@ from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Action, Change
 from rayherd.model.revisions import RevisionRecord, Rollout
 from rayherd.model.sizing import MachineClass, Sizing
-from rayherd.model.state import ClusterState, HostRecord, Intent, Size
+from rayherd.model.state import BuildRecord, ClusterState, HostRecord, Intent, Size
 
 Entry = TypeVar("Entry")
 
@@ -95,7 +94,10 @@ class RecordChanges(TypedDict, total=False):
     check_job: str
     app_job: str
     app_job_since: float
-    cordons: Cordons
+    build: BuildRecord
+    pins: Mapping[str, str]
+    edition: str
+    own_edition: str
     rollout: Rollout
     deaths: tuple[Death, ...]
     repair_halt: RepairHalt | None
@@ -129,7 +131,7 @@ class Leftovers(Struct, frozen=True):
 
 
 class RemovalRefused(Struct, frozen=True):
-    """So many workers have left the cluster file that it is not trusted."""
+    """These workers have left a cluster file that is not trusted."""
 
     node_ids: frozenset[str]
 

@@ -53,7 +53,8 @@ def _obey(view: ClusterView, scope: Scope) -> Decisions:
     overrides, waived = policy.overrides, intent.waived
     if scope is Scope.FULL:
         templates = view.seen.latest.templates.values() if policy.no_restart else ()
-        waived = tuple(template.stamp.start for template in templates)
+        stamps = (stamp for t in templates for stamp in (t.stamp, *t.hosts.values()))
+        waived = tuple(dict.fromkeys(stamp.start for stamp in stamps))
     elif scope is not Scope.DOWN:
         overrides = intent.overrides
         # Taking workers down must not bring up a cluster that is not there.

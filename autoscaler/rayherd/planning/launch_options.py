@@ -152,7 +152,7 @@ def _learnt(view: ClusterView, key: str, node_type: NodeType, host: Host | None)
     revision = revision_for_new_nodes(view, node_type.name) if size else None
     if (
         not (size and revision)
-        or size.start != revision.template(node_type.name).stamp.on(host).start
+        or size.start != revision.template(node_type.name).stamp_on(host).start
     ):
         return {}
     return _rounded(size.resources)

@@ -16,7 +16,7 @@ from rayherd.model.passes import Action, Change, Plan, Policy, Snapshot
 from rayherd.model.sizing import Sizing
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState
-from rayherd.planning import backoff, clock, cordons, intent, jobs, ownership, scaling
+from rayherd.planning import backoff, clock, intent, jobs, ownership, scaling
 from rayherd.planning.apps import changes, records, status
 from rayherd.planning.checks import results
 from rayherd.planning.decisions import AddNode, Decision, MoveNode, NodeFailed, Sized
@@ -38,7 +38,8 @@ from rayherd.planning.lifecycle import (
     repair,
     stop,
 )
-from rayherd.planning.rollout import batches, halt, promotion
+from rayherd.planning.rollout import batches, builds, halt, promotion
+from rayherd.planning.rules.trust import is_behind
 from rayherd.planning.status import health, notices, progress
 from rayherd.planning.view import ClusterView
 
@@ -52,7 +53,7 @@ OBSERVE: Stages = {
         intent.record_intent,
         intent.record_defaults,
         intent.record_cluster_file,
-        cordons.share_cordons,
+        promotion.record_edition,
         promotion.record_new_revision,
     ),
     # Jobs were read before anything else, so the stages that follow may overrule them.
@@ -64,6 +65,7 @@ OBSERVE: Stages = {
         stop.record_stops,
         probes.record_probes,
         results.record_checks,
+        builds.record_build,
     ),
     "read the providers": (
         listing.record_listing,
@@ -95,6 +97,7 @@ OBSERVE: Stages = {
     "read the applications": (
         records.forget_apps_of_a_stopped_cluster,
         records.record_deployments,
+        records.upgrade_records,
         records.record_app_states,
     ),
 }
@@ -153,6 +156,7 @@ DECIDE: Stages = {
         stop.start_stops,
         probes.start_probes,
         results.start_checks,
+        builds.start_build,
         changes.deploy_apps,  # After the nodes: a head that is to restart gets none.
     ),
     "report what is still wrong": (
@@ -179,12 +183,16 @@ DRAIN: Stages = {
     )
 }
 
+#: In place of `DECIDE`, for a controller whose files are older than the cluster's.
+BEHIND: Stages = {"say why nothing is done": (notices.report_older_files,)}
+
 
 def plan(
     spec: ClusterSpec, state: ClusterState, seen: Snapshot, policy: Policy, now: float
 ) -> Plan:
     observed = _run(OBSERVE, ClusterView.of(spec, state, seen, policy, now))
-    view = observed if policy.rescan else _run(DRAIN if policy.drain_only else DECIDE, observed)
+    stages = BEHIND if is_behind(observed) else DRAIN if policy.drain_only else DECIDE
+    view = observed if policy.rescan else _run(stages, observed)
     sized = next(iter(view.decided(Sized)), Sized(Sizing(), ()))
     if view.state is not state:
         state = replace(view.state, record=replace(view.record, updated_at=now))

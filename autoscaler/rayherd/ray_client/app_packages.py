@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-import io
 import os
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from rayherd.api import PrivateKeys
+from rayherd.api import PrivateKeys, file_name, make_private_dir
 from rayherd.model.apps import App
 
 #: The most that Ray's dashboard takes.
@@ -46,20 +48,29 @@ class Package:
             else:
                 self._files.append(path)
 
-    @property
-    def name(self) -> str:
+    @cached_property
+    def uri(self) -> str:
         contents = hashlib.sha256()
         for path in self._files:
             contents.update(os.fsencode(path.relative_to(self._root)) + b"\0")
             contents.update(hashlib.sha256(path.read_bytes()).digest())
-        return f"_ray_pkg_{contents.hexdigest()[:32]}.zip"
+        return f"gcs://_ray_pkg_{contents.hexdigest()[:32]}.zip"
 
-    def zipped(self) -> bytes:
-        data = io.BytesIO()
-        with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for path in self._files:
-                archive.write(path, path.relative_to(self._root))
-        return data.getvalue()
+    def keep(self, folder: Path) -> None:
+        """Store its zip, so that a later attempt gets this code whatever has been edited since."""
+        if (target := kept_zip(folder, self.uri)).exists():
+            return
+        with tempfile.NamedTemporaryFile(dir=make_private_dir(folder)) as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zip_:
+                for path in self._files:
+                    zip_.write(path, path.relative_to(self._root))
+            file.flush()
+            with contextlib.suppress(FileExistsError):
+                os.link(file.name, target)
+
+
+def kept_zip(folder: Path, uri: str) -> Path:
+    return folder / file_name(uri.removeprefix("gcs://"))
 
 
 def _patterns(folder: Path) -> GitIgnoreSpec:

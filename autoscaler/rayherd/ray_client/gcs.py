@@ -14,10 +14,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc
-import msgspec
 
 from rayherd.api import TlsCredentials
-from rayherd.model.cordons import Cordons
 from rayherd.model.demand import RayState
 from rayherd.model.machines import host_and_port
 from rayherd.model.passes import Drain
@@ -29,7 +27,7 @@ from rayherd.ray_client.gcs_messages import message
 _AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService/"
 _NODES = "/ray.rpc.NodeInfoGcsService/"
 _KV = "/ray.rpc.InternalKVGcsService/"
-_CORDONS = {"namespace": b"rayherd", "key": b"cordons"}
+_NAMESPACE = b"rayherd"
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),
@@ -119,8 +117,7 @@ class Gcs:
             for node in nodes
             if node.metrics_port and not node.is_dead
         }
-        request = message("GetRequest")(key=b"DashboardMetricsAddress")
-        dashboard = self._call(_KV + "InternalKVGet", request, "GetReply").value.decode()
+        dashboard = self._get(b"DashboardMetricsAddress", b"").decode()
         return found | ({"dashboard": dashboard} if dashboard else {})
 
     def drain(self, drains: Sequence[Drain]) -> None:
@@ -151,21 +148,20 @@ class Gcs:
 
     def dashboard_address(self) -> str:
         """As "HOST:PORT", which may be one that only the head can reach; empty without one."""
-        request = message("GetRequest")(namespace=b"dashboard", key=b"dashboard")
-        return str(self._call(_KV + "InternalKVGet", request, "GetReply").value.decode())
+        return self._get(b"dashboard", b"dashboard").decode()
 
-    def cordons(self) -> Cordons:
-        stored = self._call(_KV + "InternalKVGet", message("GetRequest")(**_CORDONS), "GetReply")
-        try:
-            return msgspec.json.decode(stored.value, type=Cordons)
-        except msgspec.DecodeError:  # As when none were ever shared.
-            return Cordons()
+    def record(self) -> str:
+        """The GCS's copy of the cluster's record. rayherd 0.1 kept only the cordons there."""
+        text = self._get(b"record") or b'{"cordons": %s}' % (self._get(b"cordons") or b"{}")
+        return text.decode(errors="replace")
 
-    def share_cordons(self, cordons: Cordons) -> None:
-        value = msgspec.json.encode(cordons)
-        self._call(
-            _KV + "InternalKVPut", message("PutRequest")(**_CORDONS, value=value, overwrite=1)
-        )
+    def store_record(self, text: str) -> None:
+        entry = {"namespace": _NAMESPACE, "key": b"record", "value": text.encode()}
+        self._call(_KV + "InternalKVPut", message("PutRequest")(**entry, overwrite=1))
+
+    def _get(self, key: bytes, namespace: bytes = _NAMESPACE) -> bytes:
+        request = message("GetRequest")(namespace=namespace, key=key)
+        return bytes(self._call(_KV + "InternalKVGet", request, "GetReply").value)
 
     def work(self, nodes: Set[str]) -> dict[str, list[str]]:
         actors = self._call(gcs_work.ACTORS, gcs_work.actors_request(), "ActorsReply")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rayherd.api import PrivateKeys
@@ -80,22 +81,24 @@ def _owner(config: Mapping[str, Any] | None) -> str:
 class Deployer:
     """Each method raises DashboardError or OSError."""
 
-    def __init__(self, dashboard: Dashboard, apps: Mapping[str, App], keys: PrivateKeys) -> None:
-        self._dashboard, self._apps, self._keys = dashboard, apps, keys
+    def __init__(
+        self, dashboard: Dashboard, apps: Mapping[str, App], keys: PrivateKeys, packages: Path
+    ) -> None:
+        self._dashboard, self._apps, self._keys, self._packages = dashboard, apps, keys, packages
 
     def carry_out(self, order: AppOrder) -> None:
         if not order.is_job:
-            self._put_serve(order.name, self._apps[order.name] if order.deploy else None)
+            self._put_serve(order, self._apps[order.name] if order.deploy else None)
         elif order.deploy:
-            self._submit(self._apps[order.name], order.attempt)
+            self._submit(order, self._apps[order.name])
         else:
             self._dashboard.call("POST", f"{_JOBS}{submission_id(order.name, order.attempt)}/stop")
 
-    def _submit(self, app: App, attempt: int) -> None:
+    def _submit(self, order: AppOrder, app: App) -> None:
         request = {
             "entrypoint": app.command,
-            "submission_id": submission_id(app.name, attempt),
-            "runtime_env": self._runtime_env(app),
+            "submission_id": submission_id(app.name, order.attempt),
+            "runtime_env": self._runtime_env(app, order.package),
             "metadata": {"rayherd_app": app.name, "rayherd_digest": app.digest},
         }
         try:
@@ -104,12 +107,12 @@ class Deployer:
             if "already exists" not in str(error):  # An earlier request has got through.
                 raise
 
-    def _put_serve(self, name: str, app: App | None) -> None:
+    def _put_serve(self, order: AppOrder, app: App | None) -> None:
         """Serve removes every application that a request leaves out, so the others go back in.
 
         It leaves alone those that `serve.run` has deployed, which have no config.
         """
-        shared = self._runtime_env(app) if app else {}
+        name, shared = order.name, self._runtime_env(app, order.package) if app else {}
         running = self._dashboard.call("GET", _SERVE)
         others = {
             key: application.get("deployed_app_config")
@@ -127,19 +130,29 @@ class Deployer:
         }
         self._dashboard.call("PUT", _SERVE, request)
 
-    def _runtime_env(self, app: App) -> dict[str, Any]:
-        from rayherd.ray_client.app_packages import Package
-
+    def _runtime_env(self, app: App, uri: str) -> dict[str, Any]:
         runtime_env = {key: value for key, value in app.runtime_env.items() if key != "excludes"}
-        if app.working_dir:
-            package = Package(app, self._keys)
-            name = package.name
-            path = f"/api/packages/gcs/{name}"
-            # Asking for it also keeps Ray from removing it before it is used.
-            self._dashboard.find(path)
-            self._dashboard.call("PUT", path, package.zipped())
-            runtime_env["working_dir"] = f"gcs://{name}"
-        return runtime_env
+        return runtime_env | ({"working_dir": self._upload(app, uri)} if app.working_dir else {})
+
+    def _upload(self, app: App, uri: str) -> str:
+        from rayherd.ray_client.app_packages import Package, kept_zip
+
+        if not (uri and kept_zip(self._packages, uri).exists()):
+            (package := Package(app, self._keys)).keep(self._packages)
+            uri = uri or package.uri
+        path, kept = f"/api/packages/{uri.replace('://', '/')}", kept_zip(self._packages, uri)
+        try:
+            self._dashboard.call("GET", path)  # That also keeps Ray from removing it for a while.
+        except DashboardError as error:
+            if error.status != 404:
+                raise
+            if not kept.exists():
+                raise OSError(
+                    f"{app.working_dir} has been edited since it was deployed, and no copy of the "
+                    "deployed code is left here or in Ray. `rayherd up` deploys it as it is now"
+                ) from None
+            self._dashboard.call("PUT", path, kept.read_bytes())
+        return uri
 
 
 def _marked(

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from operator import methodcaller
 
 from rayherd.deadline import call_within
-from rayherd.jobs.control import JobRequest
+from rayherd.jobs.control import JobRequest, Record
 from rayherd.jobs.provider_calls import call_provider, failure_of
-from rayherd.model.install import Step
+from rayherd.model.install import Failure, Fault, Step
 from rayherd.model.passes import (
     Adopt,
     Cancel,
@@ -18,16 +17,21 @@ from rayherd.model.passes import (
     JobAction,
     Launch,
     Plan,
+    Policy,
     Release,
-    ShareCordons,
 )
 from rayherd.ray_client.token import Token
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.plugins import Plugins
 from rayherd.registry import PluginError
 
+_NO_TOKEN = (
+    "cannot be started, as neither this controller nor the head has the cluster's token. "
+    "`rayherd up` makes a new one"
+)
 
-def act(adapters: Adapters, plan: Plan) -> None:
+
+def act(adapters: Adapters, plan: Plan, policy: Policy) -> None:
     # First, while what Ray said of these nodes is fresh.
     drains = [action for action in plan.actions if isinstance(action, Drain)]
     if drains and adapters.link.gcs:
@@ -37,12 +41,10 @@ def act(adapters: Adapters, plan: Plan) -> None:
             adapters.jobs.cancel(action.job)
         elif isinstance(action, Adopt):
             _adopt(adapters, action)
-        elif isinstance(action, ShareCordons):
-            adapters.link.ask(methodcaller("share_cordons", action.cordons))
         elif isinstance(action, Launch | Release) and is_instant(adapters.plugins, action):
             _call_now(adapters, action)
         elif not isinstance(action, Drain):
-            _start_job(adapters, action)
+            _start_job(adapters, action, policy)
 
 
 def is_instant(plugins: Plugins, action: Launch | Release) -> bool:
@@ -73,24 +75,32 @@ def _keeps_the_head(action: JobAction) -> bool:
     return not action.head_job and not any(a.instance.is_head for a in action.assignments)
 
 
-def _start_job(adapters: Adapters, action: JobAction) -> None:
+def _start_job(adapters: Adapters, action: JobAction, policy: Policy) -> None:
     key = action.provider if isinstance(action, Launch | Release) else ""
     provider, installer = adapters.plugins.providers[key], adapters.plugins.installer
     revision = action.revision if isinstance(action, Install | Launch) else ""
     if isinstance(action, Launch) and action.request.hosts:
         revision = ""  # It only claims pool hosts, which an earlier revision may not know.
-    spec = adapters.revisions.spec_of(revision)
+    steps = {s for a in action.assignments for s in a.steps} if isinstance(action, Install) else ()
+    # Nothing unattended reads the operator's files, which may be half edited at any moment.
+    is_frozen = steps and Step.STOP not in steps and not policy.attended
+    spec = (adapters.revisions.frozen if is_frozen else adapters.revisions.spec_of)(revision)
     assert spec, "the planner uses only the revisions that were read"
     if isinstance(action, Launch | Release):
         spec = spec.for_provider(key) if key in ("", *spec.providers) else provider.spec
-    assignments = action.assignments if isinstance(action, Install) else ()
-    starts_ray = any(Step.START in assignment.steps for assignment in assignments)
+    token = ""
+    # A worker that asks for a token would refuse the calls of a head that has none.
+    is_open = adapters.link.refuses_tokens and _keeps_the_head(action)
     joins = isinstance(action, Launch) and action.join is not None
-    # An edit of `auth_mode` must not take the token from the repairs of an earlier revision.
-    source = adapters.token if spec.auth_mode == installer.spec.auth_mode else Token(lambda: spec)
-    token = source.find_or_create() if starts_ray or joins else ""
-    if token and adapters.link.refuses_tokens and _keeps_the_head(action):
-        token = ""  # A worker that asks for a token would refuse that head's calls.
+    if (Step.START in steps or joins) and spec.auth_mode != "disabled" and not is_open:
+        # An edit of `auth_mode` must not take the token from the repairs of an earlier revision.
+        source = (
+            adapters.token if spec.auth_mode == installer.spec.auth_mode else Token(lambda: spec)
+        )
+        if not (token := source.find_or_create() if policy.attended else source.find()):
+            failure = Failure(Fault.MISCONFIGURED, _NO_TOKEN, "prepare")
+            adapters.jobs.record(action.job, Record(failure=failure, completed=True))
+            return
     plugins = (type(provider), type(installer))
     dashboard = adapters.link.last_dashboard if isinstance(action, DeployApps) else None
     adapters.jobs.start(JobRequest(action, spec, adapters.paths, *plugins, token, dashboard))

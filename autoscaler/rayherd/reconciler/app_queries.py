@@ -34,9 +34,12 @@ def read_apps(
         adapters.link.forget_dashboard()
         raise DashboardError(mask(str(error))) from error
     packages = {}
-    for app in spec.apps.values() if policy.looks_afresh else ():
+    for app in spec.apps.values():
+        record = records.get(app.name)
+        is_settled = record and record.package and record.digest == app.digest
+        is_due = not is_settled or (record and record.phase is AppPhase.STOPPING)
         with contextlib.suppress(OSError):  # Its deployment says what is wrong.
-            if app.working_dir:
+            if app.working_dir and (is_due or policy.looks_afresh):
                 packages[app.name] = _package_uri(adapters, app, head, policy.since)
     return AppsSeen(_masked(adapters, jobs, records), _masked(adapters, serve, records), packages)
 
@@ -75,10 +78,12 @@ _package_uris: dict[tuple[App, float], str] = {}
 
 
 def _package_uri(adapters: Adapters, app: App, head: Host | None, command_began: float) -> str:
-    """A command reads each working directory once, however many passes it makes."""
+    """`up` reads each working directory once, however many passes it makes."""
     from rayherd.ray_client.app_packages import Package
 
-    if (app, command_began) not in _package_uris:
-        keys = PrivateKeys(adapters.plugins.installer.spec, [head] if head else [])
-        _package_uris[app, command_began] = f"gcs://{Package(app, keys).name}"
+    if (app, command_began) not in _package_uris or not command_began:
+        package = Package(app, PrivateKeys(adapters.plugins.installer.spec, [head] if head else []))
+        if not adapters.plugins.provider.context.read_only:
+            package.keep(adapters.paths.packages)
+        _package_uris[app, command_began] = package.uri
     return _package_uris[app, command_began]

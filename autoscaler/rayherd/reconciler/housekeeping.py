@@ -35,6 +35,10 @@ def clean_up(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], good
         prune_logs(adapters.paths, state, now)
         if not plan.actions and not any(report.running for report in jobs.values()):
             adapters.revisions.prune(state)
+            in_use = {app.package.removeprefix("gcs://") for app in state.apps.values()}
+            for path in adapters.paths.packages.glob("*.zip"):
+                if path.name not in in_use:
+                    path.unlink()
 
 
 def record_sightings(adapters: Adapters, state: ClusterState, seen: Snapshot) -> None:

@@ -21,8 +21,10 @@ from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import is_unexamined
 from rayherd.planning.members import routed
 from rayherd.planning.rules.revisions import describe
+from rayherd.planning.rules.trust import edition_of
 from rayherd.ray_client.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
+from rayherd.reconciler.head_record import READ_AT, read_record
 from rayherd.reconciler.listings import Listing, attribute, held_by
 from rayherd.reconciler.ray_queries import (
     OPEN_CLUSTER,
@@ -37,6 +39,7 @@ from rayherd.registry import PluginError
 
 #: How often a pass reads the head's `cluster_synced_files`, when they sync continuously.
 _SYNCED_FILES_INTERVAL_S = 5.0
+_WHILE_DOWN_S = 300.0
 _NO_LONGER_KNOWN = (
     "provider {} has machines, but has left the cluster file and cannot be loaded. Put its "
     "section and its plugin back until they are gone."
@@ -71,10 +74,10 @@ class Observation:
 
     def snapshot(self) -> Snapshot:
         plugins = self._plugins
-        # Once the cluster is down, cron has nothing to ask anyone.
         if self._scope is Scope.DOWN and not self._policy.looks_afresh and not self._state.nodes:
+            self._look_for_another_up()
             return Snapshot(plugins.traits, self._jobs, notices=self._notices)
-        self._ask_providers()
+        self._ask_providers(needs_offers=self._scope is not Scope.DOWN)
         self._use_defaults(self._state.record.old_defaults)
         head_node = next(
             (n for n in self._state.nodes.values() if n.is_head and not n.is_leaving), None
@@ -83,6 +86,7 @@ class Observation:
         if head and not (head_node or plugins.traits.installs_head):
             self._use_defaults(self._spec.old_defaults or self._was_launched_by_0_1(head))
         ray = self._see_ray(head, head_node)
+        self._read_record(head, ray)
         # Only now, as the head may have shown other defaults or credentials than those on record.
         latest, earlier = self._read_revisions()
         self._ask_for_notices(head, head_node)
@@ -93,7 +97,6 @@ class Observation:
             blocked = blocked_workers(self._adapters, self._state, self._jobs, ray, head)
         if self._policy.rescan:
             self._probe_every_node(head)
-        shares_cordons = ray and not plugins.provider.watch_only
         seen = Snapshot(
             plugins.traits,
             self._jobs,
@@ -109,17 +112,16 @@ class Observation:
             probes=self._probes,
             blocked=blocked,
             work=work_on_draining_nodes(self._adapters, self._state) if ray else {},
-            cordons=self._link.ask(lambda gcs: gcs.cordons()) if shares_cordons else None,
             notices=self._notices,
             exited_raylets=self._adapters.exited_raylets,
             gcs_peers=self._gcs_peers(ray, head, head_node),
             exposure=self._exposure(head_node),
         )
-        return self._with_apps(self._with_providers(seen), head)
+        return self._with_apps(self._with_edition(self._with_providers(seen)), head)
 
     def _use_defaults(self, old: bool) -> None:
         if old != self._plugins.installer.spec.old_defaults:
-            self._plugins.use_spec(self._plugins.installer.spec, old)
+            self._plugins.learn(old_defaults=old)
             self._adapters.revisions.forget()
         self._spec = self._plugins.installer.spec
 
@@ -171,13 +173,59 @@ class Observation:
             return replace(seen, apps_error=str(error))
         return replace(seen, apps=apps)
 
+    def _read_record(self, head: Instance | None, ray: RayState | None) -> None:
+        probe = self._probes.get(head.id) if head else None
+        is_there = ray or (probe and probe.facts and not probe.facts.downed)
+        if is_there and self._scope is not Scope.DOWN and not self._plugins.provider.watch_only:
+            read_record(self._adapters, self._state, head, ray, self._policy)
+
+    def _look_for_another_up(self) -> None:
+        """Once the cluster is down, cron only checks now and then that it still is."""
+        memory = self._adapters.store.memory
+        last = max(memory.get(READ_AT, 0.0), self._state.record.intent.since)
+        if not 0 <= self._now - last < _WHILE_DOWN_S:
+            memory[READ_AT], told = self._now, len(self._notices)
+            self._ask_providers(needs_offers=True)
+            del self._notices[told:]
+            if (head := self._head(None)) and head.ready:
+                read_record(self._adapters, self._state, head, None, self._policy)
+
     def _read_revisions(self) -> tuple[Revision, dict[str, Revision]]:
-        revisions = self._adapters.revisions
+        revisions, record = self._adapters.revisions, self._state.record
         if self._scope is Scope.DOWN:
             return revisions.latest(with_stamps=False), {}
-        # Without a mount that has gone missing, the last revision's hashes may not be its own.
-        known_as = self._state.record.rollout.latest if self._adapters.file_error else ""
-        return revisions.latest(with_stamps=True, known_as=known_as), revisions.earlier(self._state)
+        if not (is_stored := bool(self._adapters.file_error)):
+            self._pin()
+        latest = revisions.latest(True, record.rollout.latest, is_it=is_stored)
+        return latest, revisions.earlier(self._state)
+
+    def _pin(self) -> None:
+        plugins, state, is_up = self._plugins, self._state, self._policy.scope is Scope.FULL
+        if self._pool:
+            plugins.learn(hosts={name: instance.node_type for name, instance in self._pool.items()})
+        # Only now, as the head may have had one. Nothing else makes a token.
+        makes_one = is_up and self._spec.starts_head and not plugins.provider.context.read_only
+        token = self._token.find_or_create() if makes_one else self._token.find()
+        head = next(
+            (n.instance.host for n in state.nodes.values() if n.is_head and n.instance), None
+        )
+        nodes = [
+            routed(node.instance, state.facts(node.name), head)
+            for node in state.nodes.values()
+            if node.instance and node.instance.host and node.phase in _HAS_RAY
+        ]
+        self._adapters.revisions.pin(state.record.pins, nodes, token, is_up)
+        self._spec = plugins.installer.spec
+
+    def _with_edition(self, seen: Snapshot) -> Snapshot:
+        is_complete = seen.instances is not None and not seen.unseen_providers
+        if self._scope is Scope.DOWN or seen.files_broken or not is_complete:
+            return seen
+        proven = set(self._state.record.rollout.known_good.values()) == {seen.latest.id}
+        ask = self._plugins.try_installer
+        unbuilt = "" if proven or self._policy.attended else ask(lambda i: i.unbuilt())
+        edition = edition_of(self._spec, seen.latest.id, self._pool)
+        return replace(seen, edition=edition, unbuilt=unbuilt or "")
 
     def _probe_every_node(self, head: Instance | None) -> None:
         traits_of, nodes = self._plugins.traits_of, self._state.nodes.values()
@@ -185,10 +233,10 @@ class Observation:
         held = (node.instance for node in known if not traits_of(node.provider).starts_ray)
         self._probe([i for i in held if i and i.host and i.id not in self._probes], head)
 
-    def _ask_providers(self) -> None:
+    def _ask_providers(self, needs_offers: bool) -> None:
         plugins, nodes = self._plugins, self._state.nodes.values()
         on_record = {n.instance.id: n.instance.provider for n in nodes if n.instance}
-        listings = plugins.listings(self._scope is not Scope.DOWN, self._policy.looks_afresh)
+        listings = plugins.listings(needs_offers, self._policy.looks_afresh)
         specs = {key: listings[key].spec or each.spec for key, each in plugins.providers.items()}
         self._listings = attribute(listings, specs, on_record)
         needed = {"", *plugins.installer.spec.providers, *(node.provider for node in nodes)}

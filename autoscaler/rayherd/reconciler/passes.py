@@ -19,6 +19,7 @@ from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.drivers import tell_drivers
+from rayherd.reconciler.head_record import RecordInUse, write_record
 from rayherd.reconciler.housekeeping import (
     clean_up,
     keep_log_of_halt,
@@ -64,6 +65,11 @@ class Pass:
         return errors <= {"bad_config"} and (self.plan.health.healthy or is_down)
 
     @property
+    def is_behind(self) -> bool:
+        """This controller's files are older than the cluster's, so the plan is empty."""
+        return any(notice.code == "files_behind" for notice in self.plan.notices)
+
+    @property
     def passing_notices(self) -> list[Notice]:
         """Those that the next pass will not repeat."""
         return [n for n in self.plan.notices if n.code in ("state_damaged", "plugin_failed")]
@@ -96,18 +102,28 @@ def run_pass(adapters: Adapters, policy: Policy, approve: Callable[[Plan], bool]
     """The caller holds the cluster's lock. Killed at any point, it leaves the next pass right."""
     result = decide(adapters, policy)
     plan = result.plan
-    if not approve(plan):
+    if result.is_behind or not approve(plan):
         return result
     if rival := rival_controller(adapters, plan, result.seen, policy):
         return replace(result, rival=rival)
+    # The revision and the record come first: no job may use what another controller cannot see.
+    unsaved = _save_revision(adapters, result, policy)
+    try:
+        unsaved += share(adapters, plan.state, result.seen)
+    except RecordInUse:
+        return replace(result, rival="of another operator or machine")
+    except OSError as error:
+        message = f"The cluster's record cannot be written, so no job is submitted: {error}"
+        unsaved.append(Notice(Severity.ERROR, "record_not_written", message))
+        seen = replace(result.seen, record_error=str(error))
+        plan = planner.plan(result.spec, result.before, seen, policy, adapters.clock())
     plan = replace(plan, state=keep_log_of_halt(adapters.paths, result.before, plan.state))
     adapters.plugins.remember_providers({node.provider for node in plan.state.nodes.values()})
     adapters.store.commit(result.before, plan.state, plan.events)
     if plan.state.nodes != result.before.nodes or not adapters.paths.inventory.exists():
         inventory_file.write(adapters.paths, result.inventory())
-    act(adapters, plan)
+    act(adapters, plan, policy)
     _report(adapters, result)
-    unsaved = _save_revision(adapters, result, policy)
     record_sightings(adapters, plan.observed, result.seen)
     record_usage(adapters, plan.observed, result.seen)
     clean_up(adapters, plan, result.seen.jobs, result.is_good)
@@ -115,13 +131,25 @@ def run_pass(adapters: Adapters, policy: Policy, approve: Callable[[Plan], bool]
     return replace(result, plan=replace(plan, notices=notices), applied=True)
 
 
+def share(
+    adapters: Adapters, state: ClusterState, seen: Snapshot, heeds_lease: bool = True
+) -> list[Notice]:
+    """Bring the cluster's record up to that state. Raises OSError and RecordInUse."""
+    heads = (node for node in state.nodes.values() if node.is_head and not node.is_leaving)
+    head = next((node.instance for node in heads), None)
+    if not (seen.ray and state.record.is_up and (head or not seen.traits.installs_head)):
+        return []
+    return write_record(adapters, state, head, heeds_lease)
+
+
 def _save_revision(adapters: Adapters, result: Pass, policy: Policy) -> list[Notice]:
-    seen, is_latest = result.seen, result.plan.state.record.rollout.latest == result.seen.latest.id
+    seen, record = result.seen, result.plan.state.record
     # A file that has lost most of its hosts is nothing to fall back on.
     refused = any(notice.code == "too_many_removed" for notice in result.plan.notices)
-    if is_latest and policy.may_start_nodes and not (seen.files_broken or refused):
+    is_trusted = not (seen.files_broken or seen.unbuilt or refused)
+    if record.rollout.latest == seen.latest.id and policy.may_start_nodes and is_trusted:
         try:
-            adapters.revisions.save_latest()
+            adapters.revisions.save_latest(record.edition)
         except PluginError as error:
             message = f"This revision cannot be stored, so nothing can return to it: {error}"
             return [Notice(Severity.WARNING, "revision_not_stored", message)]
@@ -129,7 +157,6 @@ def _save_revision(adapters: Adapters, result: Pass, policy: Policy) -> list[Not
 
 
 def read_state(adapters: Adapters) -> tuple[ClusterState, list[Notice]]:
-    adapters.store.refresh()
     try:
         return adapters.store.load(), []
     except Damaged as error:

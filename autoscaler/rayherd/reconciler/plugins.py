@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rayherd.api import Context, Installer, Provider, ProviderError, mask
 from rayherd.config.loader import Loaded, traits_of, with_plugins
@@ -57,6 +57,8 @@ class Plugins:
             with contextlib.suppress(PluginError):  # The pass reports it if a node needs it.
                 self.providers[key] = build(key, with_plugins(own).provider_class, own)
         self._pollers = {key: Poller() for key in self.providers}
+        self._completed = spec
+        self._learnt: dict[str, Any] = {"old_defaults": spec.old_defaults}
         self._installer_context = context(installer.type, spec)
         self.installer: Installer = self._call(
             installer, lambda: installer(self._installer_context)
@@ -108,8 +110,9 @@ class Plugins:
             elif key:
                 self._files.forget(key)
 
-    def ask_installer(self, call: Callable[[Installer], T]) -> T:
-        return self._call(type(self.installer), lambda: call(self.installer))
+    def ask_installer(self, call: Callable[[Installer], T], seconds: float = 0) -> T:
+        """Within that many seconds, or else `timeouts.plugin`."""
+        return self._call(type(self.installer), lambda: call(self.installer), seconds)
 
     def try_installer(self, call: Callable[[Installer], T]) -> T | None:
         """For what can wait until the next pass. None if the installer fails."""
@@ -127,12 +130,13 @@ class Plugins:
                 node_types |= {name: replace(t, provider=key) for name, t in filled.items()}
             spec = replace(whole, node_types=node_types)
         if spec:
-            self.use_spec(spec, self.installer.spec.old_defaults)
+            self._completed = spec
+            self.learn()
 
-    def use_spec(self, spec: ClusterSpec, old_defaults: bool) -> None:
-        if spec.old_defaults != old_defaults:
-            spec = replace(spec, old_defaults=old_defaults)
-        if spec is not self.installer.spec and spec != self.installer.spec:
+    def learn(self, **fields: Any) -> None:
+        """Give the installer's spec these fields, which a pass finds out and no file holds."""
+        self._learnt |= fields
+        if (spec := replace(self._completed, **self._learnt)) != self.installer.spec:
             context = replace(self._installer_context, spec=spec)
             self.installer = self.ask_installer(lambda old: type(old)(context))
 
@@ -158,13 +162,11 @@ class Plugins:
                     self.ask_provider(lambda provider: provider.close(), key)
         self.try_installer(lambda installer: installer.close())
 
-    @property
-    def _timeout(self) -> float:
-        return self._loaded.spec.timeouts.plugin
-
-    def _call(self, plugin: type[Provider | Installer], call: Callable[[], T]) -> T:
+    def _call(
+        self, plugin: type[Provider | Installer], call: Callable[[], T], seconds: float = 0
+    ) -> T:
         try:
-            return call_within(self._timeout, call)
+            return call_within(seconds or self._loaded.spec.timeouts.plugin, call)
         except StateError:
             raise
         except ProviderError as error:

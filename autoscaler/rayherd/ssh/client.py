@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import shlex
 import stat
 import subprocess
@@ -152,6 +153,11 @@ class Ssh:
         """What ssh would use for the host, with the user's SSH config applied."""
         output = capture(["ssh", "-G", *self.options(host), "--", host.address], "", 5).stdout
         return dict(line.split(" ", 1) for line in output.splitlines() if " " in line)
+
+    def identity_files(self, host: Host) -> list[str]:
+        """The keys that ssh would offer to the host, whether or not they exist."""
+        output = capture(["ssh", "-G", *self.options(host), "--", host.address], "", 5).stdout
+        return [name.replace("%d", "~") for name in re.findall(r"(?m)^identityfile (.+)", output)]
 
     def _arguments(self, host: Host, remote: str, extra: Sequence[str] = ()) -> list[str]:
         return ["ssh", *extra, *self.options(host), "--", host.address, remote]

@@ -46,6 +46,10 @@ class StatePaths:
         return self.root / "revisions"
 
     @property
+    def packages(self) -> Path:
+        return self.root / "packages"
+
+    @property
     def inventory(self) -> Path:
         return self.root / "inventory.json"
 

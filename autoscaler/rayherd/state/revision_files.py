@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rayherd.api import Installer, make_private_dir, write_private
+from rayherd.api import Installer, file_name, make_private_dir, write_private
 from rayherd.model.spec import ClusterSpec, RunOptions
 from rayherd.state.paths import StatePaths
 
@@ -31,34 +31,52 @@ if TYPE_CHECKING:
 
 
 class RevisionFiles:
-    def __init__(self, paths: StatePaths) -> None:
-        self._root = paths.revisions
+    def __init__(self, paths: StatePaths, scratch: Callable[[], Path] | None = None) -> None:
+        """A command that may change no file has revisions from the head restored to `scratch`."""
+        self._root, self._scratch = paths.revisions, scratch
 
-    def save(self, revision_id: str, installer: Installer) -> None:
+    def save(self, revision_id: str, installer: Installer, label: str = "") -> None:
         """Store the installer's spec, unless it is stored already.
 
-        One revision covers specs that differ in their hosts or limits. The newest is kept.
+        One revision covers specs that differ in their hosts, limits or applications. The newest
+        is kept. `label` tells them apart, and is the same on every controller.
         """
-        folder, checksum = self._root / revision_id, _checksum(installer.spec)
+        folder, checksum = self._root / revision_id, _checksum(installer.spec, label)
         with contextlib.suppress(OSError):
             if (folder / "checksum").read_text() == checksum:
                 return
-        copies = Path(tempfile.mkdtemp(prefix="files-", dir=make_private_dir(folder)))
-        try:
-            write_spec(folder / "spec", installer.snapshot(copies))
-        except BaseException:
-            shutil.rmtree(copies, ignore_errors=True)
-            raise
+        _store(folder, label, installer.snapshot)
         write_private(folder / "checksum", checksum)
-        write_private(folder / "in-use", copies.name)
+
+    def restore(self, revision_id: str, label: str, unpack: Callable[[Path], ClusterSpec]) -> None:
+        """Store a revision that comes from the head. `unpack` fills a folder with its files."""
+        root = self._scratch() if self._scratch else self._root
+        _store(root / file_name(revision_id), label, unpack)
 
     def load(self, revision_id: str, load_plugin: Callable[[str], object]) -> ClusterSpec | None:
         """None if it is gone, damaged, or names a class that is."""
-        spec = read_spec(self._root / revision_id / "spec", load_plugin)
+        spec = read_spec(self._folder(revision_id) / "spec", load_plugin)
         if spec is None:
-            with contextlib.suppress(OSError):  # So that it is saved anew if the files still match.
-                (self._root / revision_id / "checksum").unlink()
+            for name in ("checksum", "label"):  # So that it is saved or restored anew.
+                with contextlib.suppress(OSError):
+                    (self._folder(revision_id) / name).unlink()
         return spec
+
+    def label(self, revision_id: str) -> str | None:
+        """None if it is not stored."""
+        folder = self._folder(revision_id)
+        with contextlib.suppress(OSError):
+            return (folder / "label").read_text()
+        return "" if (folder / "spec").exists() else None
+
+    def copies(self, revision_id: str) -> Path:
+        """The folder that the installer's snapshot has filled. Raises OSError."""
+        folder = self._folder(revision_id)
+        return folder / (folder / "in-use").read_text()
+
+    def _folder(self, revision_id: str) -> Path:
+        restored = self._scratch and self._scratch() / file_name(revision_id)
+        return restored if restored and restored.exists() else self._root / file_name(revision_id)
 
     def prune(self, kept: Collection[str]) -> None:
         """Call it only while no job runs, since one may be reading the copies."""
@@ -73,21 +91,42 @@ class RevisionFiles:
                         shutil.rmtree(copies)
 
 
+def _store(folder: Path, label: str, fill: Callable[[Path], ClusterSpec]) -> None:
+    copies = Path(tempfile.mkdtemp(prefix="files-", dir=make_private_dir(folder)))
+    try:
+        write_spec(folder / "spec", fill(copies))
+    except BaseException:
+        shutil.rmtree(copies, ignore_errors=True)
+        raise
+    (folder / "checksum").unlink(missing_ok=True)
+    write_private(folder / "in-use", copies.name)
+    write_private(folder / "label", label)
+
+
 def write_spec(path: Path, spec: ClusterSpec) -> None:
-    data = io.BytesIO()
-    pickle.dump(spec.plugins, data)
-    _Pickler(data).dump(_without_secrets(spec))
-    write_private(path, _cipher().encrypt(data.getvalue()).decode())
+    write_private(path, _cipher().encrypt(pickled(spec)).decode())
 
 
 def read_spec(path: Path, load_plugin: Callable[[str], object]) -> ClusterSpec | None:
     try:
-        data = io.BytesIO(_cipher().decrypt(path.read_text()))
-        for name in pickle.load(data):
-            load_plugin(name)
-        spec: ClusterSpec = _Unpickler(data).load()
+        return unpickled(_cipher().decrypt(path.read_text()), load_plugin)
     except Exception:
         return None
+
+
+def pickled(spec: ClusterSpec) -> bytes:
+    data = io.BytesIO()
+    pickle.dump(spec.plugins, data)
+    _Pickler(data).dump(_without_secrets(spec))
+    return data.getvalue()
+
+
+def unpickled(text: bytes, load_plugin: Callable[[str], object]) -> ClusterSpec:
+    """Only for what has just been decrypted, which proves who wrote it."""
+    data = io.BytesIO(text)
+    for name in pickle.load(data):
+        load_plugin(name)
+    spec: ClusterSpec = _Unpickler(data).load()
     return spec
 
 
@@ -98,17 +137,17 @@ def _without_secrets(spec: ClusterSpec) -> ClusterSpec:
     )
 
 
-def _checksum(spec: ClusterSpec) -> str:
+def _checksum(spec: ClusterSpec, label: str) -> str:
     """It covers the key too: with another, what is stored cannot be read."""
     spec = _without_secrets(spec)
     try:
         encoded = msgspec.json.encode(spec, enc_hook=repr)
     except (TypeError, ValueError):  # YAML allows keys that JSON does not.
         encoded = repr((spec, spec.config, spec.prepared)).encode()
-    return hashlib.sha256(_key().encode() + encoded).hexdigest()
+    return hashlib.sha256(f"{controller_key()}{label}".encode() + encoded).hexdigest()
 
 
-def _key() -> str:
+def controller_key() -> str:
     path = Path.home() / ".ray" / "rayherd-revisions.key"
     if not path.exists():
         fresh = path.with_name(f".revisions-key-{os.getpid()}")
@@ -122,7 +161,7 @@ def _key() -> str:
 def _cipher() -> Fernet:
     from cryptography.fernet import Fernet  # Most passes need no stored revision.
 
-    return Fernet(_key())
+    return Fernet(controller_key())
 
 
 class _Pickler(pickle.Pickler):

@@ -68,13 +68,14 @@ class Store:
         #: What the core keeps beside the cluster's state.
         self.memory = self.storage("rayherd")
 
-    def load(self) -> ClusterState:
+    def load(self, *only: str) -> ClusterState:
+        """With every table, or only with those that are named."""
         tables: dict[str, dict[str, Any]] = {}
         with self._using() as database, database:
             database.execute("BEGIN")  # So that all tables are of one moment.
-            for kind, value_type in _TABLES.items():
+            for kind in only or _TABLES:
                 query = "SELECT key, value FROM records WHERE kind = ? ORDER BY rowid"
-                decode: Any = msgspec.json.Decoder(value_type).decode
+                decode: Any = msgspec.json.Decoder(_TABLES[kind]).decode
                 tables[kind] = {key: decode(v) for key, v in database.execute(query, (kind,))}
         return ClusterState(self.record(), **tables)
 

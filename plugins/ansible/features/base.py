@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from rayherd.api import (
@@ -15,6 +17,7 @@ from rayherd.api import (
     NodeType,
     Notice,
     Secret,
+    Ssh,
     Step,
     TlsCredentials,
 )
@@ -22,6 +25,19 @@ from rayherd.api import (
 
 class FeatureError(OSError):
     """A feature cannot supply what hosts need. The message gives the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a job knows of a host whose variables it asks for."""
+
+    #: None for an export of a host that did not answer.
+    facts: HostFacts | None
+    #: Running nodes that may have what the host lacks; None if its setup does not run.
+    peers: Sequence[Instance] | None
+    ssh: Ssh
+    #: A private folder that lasts as long as the job.
+    folder: Path
 
 
 class Feature:
@@ -68,6 +84,21 @@ class Feature:
         """A JSON value whose change runs `phase` again, and so restarts Ray. It must be cheap."""
         return None
 
+    def old_inputs(self, node_type: NodeType) -> object:
+        """`inputs` as format 2 had them."""
+        return self.inputs(node_type)
+
+    @classmethod
+    def snapshot(cls, spec: ClusterSpec, folder: Path) -> None:
+        """Copy the operator's files that it reads into a revision's folder."""
+
+    def unbuilt(self) -> str:
+        """As `Installer.unbuilt`."""
+        return ""
+
+    def make_credentials(self) -> None:
+        """Create those that a new cluster needs. Only `up` and an export call it."""
+
     def shared_inputs(self) -> object:
         """A JSON value that the head and the workers can only change together."""
         return None
@@ -80,11 +111,8 @@ class Feature:
         """As `Installer.follow_head`. `read` gives a file of the head's folder, or nothing."""
         return False
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
-        """A host's inventory variables. This may be slow: it is not called in a pass.
-
-        `facts` is None for an export of a host that did not answer.
-        """
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
+        """A host's inventory variables. This may be slow: it is not called in a pass."""
         return {}
 
     def unused_files(self, instance: Instance, variables: Mapping[str, Any]) -> Sequence[str]:

@@ -20,7 +20,7 @@ from rayherd.api import (
     join_file,
     setting,
 )
-from rayherd.plugins.ansible.features.base import Feature
+from rayherd.plugins.ansible.features.base import Feature, Need
 
 #: The variable in which the head's `ray start` finds it.
 _REDIS_PASSWORD = "RAYHERD_REDIS_PASSWORD"
@@ -101,7 +101,8 @@ class GcsStorage(Feature):
         """A worker only has to know that the head may be away."""
         if (place := self._place()) is None:
             return None
-        return ["gcs_storage", place if node_type.is_head else ""]
+        rotated = node_type.is_head and self.spec.moved_pins("secret").get(_REDIS_PASSWORD)
+        return ["gcs_storage", place if node_type.is_head else "", *filter(None, [rotated])]
 
     def shared_inputs(self) -> object:
         return self._place()
@@ -112,7 +113,7 @@ class GcsStorage(Feature):
         wait = {"gcs_storage_patience_s": _JOINERS_WAIT_S}
         return join_file(self.spec, "env.d/gcs_storage.sh", self.role, "wait.sh.j2", **wait)
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         if (place := self._place()) is None:
             # A head may have a store from before.
             return {"gcs_storage_place": "memory"} if instance.is_head else {}

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from ipaddress import ip_interface
 from typing import Any, ClassVar
 
-from rayherd.api import ClusterSpec, Draft, HostFacts, Instance, NodeType, Step, setting
-from rayherd.plugins.ansible.features.base import Feature, sections
+from rayherd.api import ClusterSpec, Draft, Instance, NodeType, Step, setting
+from rayherd.plugins.ansible.features.base import Feature, Need, sections
 
 _INTERFACE_NAME = re.compile(r"[A-Za-z][\w.-]{0,14}", re.ASCII)
 
@@ -38,7 +38,7 @@ class Network(Feature):
     def inputs(self, node_type: NodeType) -> object:
         return network_of(self.spec, node_type.name) or None
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         network = network_of(self.spec, instance.node_type)
         return {"network_selector": network} if network else {}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from rayherd.api import Draft, HostFacts, Instance, NodeType, setting
-from rayherd.plugins.ansible.features.base import Feature, sections
+from rayherd.api import Draft, Instance, NodeType, setting
+from rayherd.plugins.ansible.features.base import Feature, Need, sections
 
 #: Each is the name of a flag of `ray start`: node_manager is --node-manager-port.
 _DEFAULTS = {
@@ -66,7 +66,7 @@ class Ports(Feature):
     def inputs(self, node_type: NodeType) -> object:
         return self.spec.config.get("ports")
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         plan = self.spec.config.get("ports", {})
         flags = [f"{_flag(name)}={port}" for name, port in plan.items()]
         return {"ray_start_port_flags": flags} if flags else {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from rayherd.api import HostFacts, Instance, setting
-from rayherd.plugins.ansible.features.base import Feature
+from rayherd.api import Instance, setting
+from rayherd.plugins.ansible.features.base import Feature, Need
 
 
 class Sessions(Feature):
@@ -19,6 +19,6 @@ class Sessions(Feature):
         )
     }
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         keep = self.spec.config.get("keep_ray_sessions")
         return {} if keep is None else {"ray_sessions_keep": keep}

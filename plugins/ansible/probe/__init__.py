@@ -53,12 +53,12 @@ class Prober:
         features: Sequence[Feature],
         renamed_stamps: Callable[[Instance], list[str]],
     ) -> None:
-        self._spec, self._features, self._renamed_stamps = spec, features, renamed_stamps
-        self.ssh = Ssh(self._spec)
+        self.spec, self._features, self._renamed_stamps = spec, features, renamed_stamps
+        self.ssh = Ssh(self.spec)
 
     def node(self, instance: Instance) -> dict[str, Any]:
         """`rayherd_node`: the variables that tell the host's functions which node they act on."""
-        spec, host = self._spec, instance.host
+        spec, host = self.spec, instance.host
         assert host
         docker = spec.node_types.get(instance.node_type, NodeType("")).docker
         cluster = file_name(spec.name)
@@ -95,7 +95,7 @@ class Prober:
         return host_scripts.findings(self.ssh.run(host, self._script(target, text), timeout).stdout)
 
     def check_health(self, instance: Instance, checks: Sequence[HealthCheck]) -> dict[str, str]:
-        exports = host_scripts.exports(self._spec.environment.variables)
+        exports = host_scripts.exports(self.spec.environment.variables)
         calls = [
             ["declare", f"exports={exports}"],
             *(["run_check", *check_call(c)] for c in checks),
@@ -133,7 +133,7 @@ class Prober:
 
     def _script(self, target: Host | Instance, text: str) -> str:
         node = self.node(target) if isinstance(target, Instance) else {}
-        cluster = {"cluster_folder": f".rayherd/{file_name(self._spec.name)}"}
+        cluster = {"cluster_folder": f".rayherd/{file_name(self.spec.name)}"}
         return host_scripts.script(text, node | cluster)
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from rayherd.api import Step, file_target, home_relative
 from rayherd.plugins.ansible.revision.mount_hashes import files_of
-from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member, bound_from
+from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
+from rayherd.plugins.ansible.run.mount_sources import bound_from
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,17 @@ def payloads(
 
 def _mounts(inventory: DesiredInventory, members: list[Member]) -> Iterator[Payload]:
     nodes = {member.name: inventory.prober.node(member.instance) for member in members}
-    for mount, _ in inventory.mount_options if len(members) > 1 else ():
+    for mount, options in inventory.mount_options if len(members) > 1 else ():
+        if {"--from0", "--ignore-missing-args"} & {*options}:
+            continue  # It is put together from several places.
         target = home_relative(file_target(mount))
         if mount.source.is_dir():
             files = files_of(inventory.inputs.spec, mount)
-            files = {n: path for n, path in files.items() if not inventory.keys.is_key(path)}
+            files = {n: path for n, path in files.items() if not inventory.mounts.keys.is_key(path)}
             targets = {
-                name: f"{node['folder']}/{bound_from(mount)}" if node["engine"] else target
+                name: f"{node['folder']}/{bound_from(inventory.inputs.spec, mount)}"
+                if node["engine"]
+                else target
                 for name, node in nodes.items()
             }
             yield Payload(f"{mount.source}/", files, targets)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from rayherd.api import (
     STOCK_PLAYBOOKS,
@@ -19,18 +16,24 @@ from rayherd.api import (
     Context,
     NodeType,
     PlaybookCopies,
-    names_a_credential,
-    type_groups,
+    inventory_name,
 )
-from rayherd.plugins.ansible.revision import group_variables
-from rayherd.plugins.ansible.revision.group_variables import ENCRYPTED, Definition
+from rayherd.plugins.ansible.revision.expressions import leaves, of_value, words_in
+from rayherd.plugins.ansible.revision.fingerprints import RESTARTING_SETUP
 from rayherd.plugins.ansible.revision.mount_hashes import digest, file_hash
 from rayherd.plugins.ansible.revision.playbook import phases_of
-from rayherd.plugins.ansible.revision.sources import files_of, reachable
+from rayherd.plugins.ansible.revision.reading import Reader, Reading
+from rayherd.plugins.ansible.revision.sources import reachable
+from rayherd.plugins.ansible.revision.variable_files import inventory_files
+from rayherd.plugins.ansible.revision.variables import Variables, stand_in
 
 PHASES = ("mounts", "setup", "start", "stop")
-#: In a snapshot's folder: the inputs as they were, so that its fingerprints never change.
-FROZEN_INPUTS = ".inputs.json"
+#: In a snapshot's folder: `Inputs.all` as it was, so that its fingerprints never change.
+FROZEN_HASHES = ".hashes.json"
+_PLUGINS = ("library", "action_plugins", "filter_plugins")
+
+#: By phase, a hash of what it reads. It is empty if the phase is all stock.
+Hashes = dict[str, str]
 
 
 class Inputs:
@@ -41,121 +44,153 @@ class Inputs:
         self.root = self.spec.snapshot_dir or self.spec.path.parent
         tasks = {hook.path for each in self.spec.node_types.values() for hook in each.hooks}
         self.copies = PlaybookCopies(self.root, tasks)
+        self.variables = Variables(context)
+        #: Every file and role that `all` has met.
+        self.files_read: dict[Path, None] = {}
         self._reachable = cache(partial(reachable, cluster_folder=self.root))
+        self._edit, self._of_all_hosts = cache(self._read_edit), cache(self._read_all_hosts)
 
-    def of(self, node_type: NodeType) -> dict[str, Any]:
-        """By phase, a value for its fingerprint. It is empty if the phase is all stock."""
+    @cached_property
+    def all(self) -> dict[str, dict[str, Hashes]]:
+        """By node type and then by host. The host "" stands for those that are not listed."""
         if self.spec.snapshot_dir:
-            frozen = json.loads((self.spec.snapshot_dir / FROZEN_INPUTS).read_text())
-            if node_type.name in frozen:
-                return dict(frozen[node_type.name])
-        return {phase: self._of_phase(node_type, phase) for phase in PHASES}
+            return dict(json.loads((self.spec.snapshot_dir / FROZEN_HASHES).read_text()))
+        types = self.spec.node_types
+        found = {
+            name: {"": self._hashes(t, stand_in(self.spec, name))} for name, t in types.items()
+        }
+        for host, name in self.spec.hosts.items() if self.uses_variables else ():
+            own = self._hashes(types[name], inventory_name(host)) if name in types else None
+            if own and own != found[name][""]:
+                found[name][host] = own
+        return found
+
+    @property
+    def is_of_format_2(self) -> bool:
+        return bool(self.spec.snapshot_dir) and not (self.root / FROZEN_HASHES).exists()
 
     def sources(self, node_types: Iterable[NodeType], phases: Iterable[str] = PHASES) -> list[Path]:
-        """The operator's task files, roles and edited copies, with all that they name."""
+        """The operator's task files, roles and edited copies, with all that they name outright."""
         phases = set(phases)
         hooks = [h.path for t in node_types for h in t.hooks if h.point.split("_")[1] in phases]
-        parts = [part for part in self.copies.edits if self._phase_of(part) in phases]
+        parts = [part for part in self.copies.edits if _phase_of(part) in phases]
         return self._reachable((*hooks, *(self.copies.copies[part] for part in parts)))
 
-    def variables(self, node_type: NodeType, phase: str) -> list[Definition]:
-        """The group variables that the phase reads."""
-        texts = self._texts(node_type, phase)
-        section = self.spec.config.get("available_node_types", {}).get(node_type.name, {})
-        groups = {"all", "ray", "ray_head" if node_type.is_head else "ray_workers"}
-        groups |= {
-            type_groups(self.spec, [node_type.name])[node_type.name],
-            *section.get("inventory_groups", ()),
+    def edits_of(self, phase: str) -> dict[str, dict[str, str]]:
+        return {
+            part: files for part, files in self.copies.edits.items() if _phase_of(part) == phase
         }
-        defined = self._definitions if texts or self._may_set_defaults else []
-        # Of the stock roles' variables, only the defaults are meant to be set.
-        read = group_variables.read_by([*texts, *self._defaults(phase)], defined, groups)
-        return read + [d for d in defined if texts and d.name == ENCRYPTED and d.group in groups]
 
-    def _of_phase(self, node_type: NodeType, phase: str) -> dict[str, Any]:
+    def role_defaults(self, phase: str, moved: Mapping[str, str] | None = None) -> set[str]:
+        """Of the stock roles' variables, only these are meant to be set."""
+        roles = (p for p in _stock_defaults() if (moved or {}).get(p, _phase_of(p)) == phase)
+        return {name for part in roles for name in _stock_defaults()[part]}
+
+    @cached_property
+    def may_set_defaults(self) -> bool:
+        return self.variables.is_mentioned(n for names in _stock_defaults().values() for n in names)
+
+    @cached_property
+    def uses_variables(self) -> bool:
+        has_tasks = any(node_type.hooks for node_type in self.spec.node_types.values())
+        return has_tasks or bool(self.copies.edits) or self.may_set_defaults
+
+    @property
+    def old_extra_vars(self) -> dict[str, str]:
+        """rayherd 0.1 kept only a hash of each value of -e."""
+        return dict(self._context.storage.get("extra_vars", {}))
+
+    def _hashes(self, node_type: NodeType, host: str) -> Hashes:
+        hashes = {phase: self._hash(node_type, host, phase) for phase in PHASES}
+        if not all(hook.restarts for hook in node_type.hooks):
+            others = replace(node_type, hooks=tuple(h for h in node_type.hooks if h.restarts))
+            hashes[RESTARTING_SETUP] = self._hash(others, host, "setup")
+        return hashes
+
+    def _hash(self, node_type: NodeType, host: str, phase: str) -> str:
         hooks = [hook for hook in node_type.hooks if hook.point.endswith(phase)]
-        edits = {
-            part: files
-            for part, files in self.copies.edits.items()
-            if self._phase_of(part) == phase
-        }
-        own = self.sources([node_type], [phase])
-        # The files of a copy count only if they are edited, so that an upgrade changes nothing.
-        others = [path for path in own if path not in self.copies.copies.values()]
-        texts = [*self._texts(node_type, phase), *self._defaults(phase)]
-        words = {word for text in texts for word in re.findall(r"\w+", text)}
-        inputs = {
-            "hooks": [(hook.point, own.index(hook.path), hook.variables) for hook in hooks],
-            "files": [[(str(f.relative_to(p)), file_hash(f)) for f in files_of(p)] for p in others],
-            "edits": edits,
-            "variables": [
-                (d.group, d.name, digest(d.text)) for d in self.variables(node_type, phase)
-            ],
-            "extra_vars": {n: value for n, value in self._extra_vars.items() if n in words},
-        }
-        return {kind: digest(value) for kind, value in inputs.items() if value}
+        hooks.sort(key=lambda hook: hook.point)
+        edits = {part: files for part in self.edits_of(phase) if (files := self._edit(part))}
+        if not (hooks or edits or self.may_set_defaults or self._extra_vars):
+            return ""
+        given = of_value([hook.variables for hook in hooks])
+        given = replace(given, variables=given.variables | self.role_defaults(phase))
+        starts = [*(hook.path for hook in hooks), *(self.copies.copies[part] for part in edits)]
+        reading = self._reader.read(starts, given, partial(self._look_up, host))
+        self.files_read |= dict.fromkeys([*reading.sources, *(self._plugins if starts else ())])
+        order, copies = list(reading.sources), self.copies.copies.values()
+        names = reading.names | words_in(reading.variables)
+        return digest(
+            [(h.point, h.path in order and order.index(h.path), h.variables) for h in hooks],
+            # The files of a copy count only if they are edited, so that an upgrade changes nothing.
+            [files for path, files in reading.sources.items() if path not in copies],
+            edits,
+            {name: v for name, v in reading.variables.items() if name not in self._extra_vars},
+            {name: hashed for name, hashed in self._extra_vars.items() if name in names},
+            starts and [*self._plugins.values(), self._extra_vars.get("@")],
+            self._of_other_hosts(host, reading, names),
+        )
 
-    @staticmethod
-    def _phase_of(part: str) -> str:
-        """Any part but a role of one phase, such as site.yml or a module, can change setup."""
-        phases = phases_of(part)
-        return phases.pop() if len(phases) == 1 and phases <= set(PHASES) else "setup"
+    def _look_up(self, host: str, names: Set[str]) -> dict[str, Any]:
+        extra = self.spec.extra_vars
+        given = {name: extra[name] for name in extra.keys() & names}
+        if not self.uses_variables:
+            return given
+        return self.variables.read_by(host, names | words_in(given)) | given
 
-    def _texts(self, node_type: NodeType, phase: str) -> list[str]:
-        files = (file for path in self.sources([node_type], [phase]) for file in files_of(path))
-        texts = [f.read_text(errors="replace") for f in files if f.parent.name != "files"]
-        hooks = (hook for hook in node_type.hooks if hook.point.endswith(phase))
-        return texts + [
-            json.dumps(list(hook.variables.values())) for hook in hooks if hook.variables
-        ]
+    def _of_other_hosts(self, host: str, reading: Reading, names: Set[str]) -> list[object]:
+        groups, found = self.variables.kept.groups, list[object]()
+        if "groups" in names:
+            named = {*names, *leaves(reading.variables)}
+            found.append({group: entry for group, entry in groups.items() if group in named})
+        if "group_names" in names:
+            found.append(sorted(group for group, entry in groups.items() if host in entry["hosts"]))
+        if "hostvars" in names:
+            found.append(self._of_all_hosts(frozenset(names)))
+        return found
 
-    def _defaults(self, phase: str) -> list[str]:
-        # The stamps of a cluster that rayherd 0.1 has started count this role's under setup.
-        moved = {"roles/gcs_storage": "setup"} if self.spec.old_defaults else {}
-        defaults = self._stock_defaults
-        return [names for part, names in defaults if moved.get(part, self._phase_of(part)) == phase]
+    def _read_all_hosts(self, names: frozenset[str]) -> str:
+        read = {host: self.variables.read_by(host, names) for host in self.variables.kept.hosts}
+        return digest({host: values for host, values in read.items() if values})
 
-    @cached_property
-    def _stock_defaults(self) -> list[tuple[str, str]]:
-        return [
-            (f"roles/{file.parts[-3]}", " ".join(re.findall(r"(?m)^\w+", file.read_text())))
-            for file in STOCK_PLAYBOOKS.glob("roles/*/defaults/main.yml")
-        ]
-
-    @cached_property
-    def _may_set_defaults(self) -> bool:
-        """A search of the text, as parsing a large inventory in every pass would be slow."""
-        names = "|".join(" ".join(names for _, names in self._stock_defaults).split()).encode()
-        files = [*group_variables.inventory_files(self.spec)]
-        for folder in group_variables.vars_folders(self.spec):
-            files += [file for _, file in group_variables.vars_files(folder)]
-        return any(re.search(names, file.read_bytes()) for file in files)
+    def _read_edit(self, part: str) -> dict[str, str]:
+        """Its edited files, less those in which only the comments or the layout are."""
+        copies, read, hashes = self.copies, self._reader.tasks, dict(self.copies.edits[part])
+        own, stock = (copies.files(part, p) for p in (copies.copies[part], copies.stock(part)))
+        for name in [name for name in hashes if name.endswith(".yml") and name in own]:
+            hashes[name] = read(own[name]).digest
+            if name in stock and read(stock[name]).digest == hashes[name]:
+                del hashes[name]
+        return hashes
 
     @cached_property
-    def _definitions(self) -> list[Definition]:
-        return group_variables.definitions(self.spec)
+    def _reader(self) -> Reader:
+        path = self.spec.path
+        return Reader(self.root, {path, path.with_suffix(".lock"), *inventory_files(self.spec)})
+
+    @cached_property
+    def _plugins(self) -> dict[Path, str]:
+        files = (file for name in _PLUGINS for file in sorted(self.root.glob(f"{name}/[!.]*")))
+        return {file: file_hash(file) for file in files if file.is_file()}
 
     @cached_property
     def _extra_vars(self) -> dict[str, str]:
-        """A hash of each value of the last `up`'s -e, so that cron sees no edit without them."""
-        options, storage = self.spec.run_options, self._context.storage
-        if self._context.starting and not options.partial:
-            given = [_parse_extra_vars(text) for text in options.extra_vars]
-            storage["extra_vars"] = {
-                name: digest(name, value)
-                for part in given
-                for name, value in part.items()
-                # The hash of a short password would give it away.
-                if not name.startswith("ansible_") and not names_a_credential(name)
-            }
-        return dict(storage.get("extra_vars", {}))
+        """A hash of each, as rayherd 0.1 made it. Its own count until the next `up`."""
+        spec = self.spec
+        if spec.old_defaults and not spec.extra_vars and "extra vars" not in spec.pins:
+            return self.old_extra_vars
+        vaults = [file_hash(Path(name)) for name in spec.extra_vars.get("@", ())]
+        values = {**spec.extra_vars, **({"@": vaults} if vaults else {})}
+        return {name: digest(name, value) for name, value in values.items()}
 
 
-def _parse_extra_vars(text: str) -> dict[str, Any]:
-    """As Ansible reads it. What cannot be read here is left for Ansible to report."""
-    with contextlib.suppress(OSError, ValueError, TypeError, yaml.YAMLError):
-        if text.startswith(("@", "{")):
-            document = Path(text[1:]).read_bytes() if text.startswith("@") else text
-            return dict(yaml.load(document, yaml.BaseLoader))
-        return dict(word.split("=", 1) for word in shlex.split(text))
-    return {}
+def _phase_of(part: str) -> str:
+    """Any part but a role of one phase, such as site.yml or a module, can change setup."""
+    phases = phases_of(part)
+    return phases.pop() if len(phases) == 1 and phases <= set(PHASES) else "setup"
+
+
+@cache
+def _stock_defaults() -> dict[str, list[str]]:
+    files = STOCK_PLAYBOOKS.glob("roles/*/defaults/main.yml")
+    return {f"roles/{f.parts[-3]}": re.findall(r"(?m)^\w+", f.read_text()) for f in files}

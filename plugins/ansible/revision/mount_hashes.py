@@ -10,7 +10,7 @@ import re
 import stat
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rayherd.api import ClusterSpec, Context, Mount, rsync_exclude, write_private
@@ -18,7 +18,7 @@ from rayherd.api import ClusterSpec, Context, Mount, rsync_exclude, write_privat
 # A file changed twice within one tick of the clock keeps its times, so a fresh one is read anew.
 _SETTLED_NS = 50_000_000
 _RSYNC_SOME_FILES_VANISHED = 24
-#: A few seconds of a slow disk. `up` reads any amount, ahead of its first pass.
+#: A few seconds of a slow disk. `up` reads any amount.
 MOST_READ_IN_A_PASS = 256 * 2**20
 _LARGE_BYTES = 2**20
 
@@ -39,21 +39,19 @@ def _filters(spec: ClusterSpec, mount: Mount) -> list[str]:
     return [*map(rsync_exclude, inside), *spec.rsync_options]
 
 
-def mounts_digest(context: Context, most_to_read: float = MOST_READ_IN_A_PASS) -> str:
-    """A hash of what the mounts would copy. A file's contents are read only when it has changed.
+def scan(context: Context, most_to_read: float) -> dict[Mount, dict[str, str]]:
+    """What each mount would copy: by name, a file's hash, "-> " and a link's target, or nothing.
 
-    If more than `most_to_read` bytes have changed, those files count by their size and time.
+    A file is read only when it has changed. If more than `most_to_read` bytes have, those files
+    count by their size and time.
     """
     spec = context.spec
-    if not spec.mounts:
-        return ""
     cache_path = context.directory / "file-hashes.json"
     try:
         known = json.loads(cache_path.read_text())
     except (OSError, ValueError):
         known = {}
-    mounts = sorted(spec.mounts, key=lambda mount: mount.target)
-    listings = [(mount.target, list(_stats(spec, mount))) for mount in mounts]
+    listings = [(mount, list(_stats(spec, mount))) for mount in spec.mounts]
     unread = sum(
         info.st_size
         for _, listing in listings
@@ -61,16 +59,14 @@ def mounts_digest(context: Context, most_to_read: float = MOST_READ_IN_A_PASS) -
         if stat.S_ISREG(info.st_mode) and known.get(path, [""])[0] != _identity(info)
     )
     seen: dict[str, list[str]] = {}
-    contents = []
-    for target, listing in listings:
-        entries = []
+    contents: dict[Mount, dict[str, str]] = {mount: {} for mount in spec.mounts}
+    for mount, listing in listings:
         for name, path, info in listing:
             with contextlib.suppress(FileNotFoundError):
-                entries.append((name, _entry(path, info, known, seen, unread <= most_to_read)))
-        contents.append((target, entries))
+                contents[mount][name] = _entry(path, info, known, seen, unread <= most_to_read)
     if seen != known and not context.read_only:
         write_private(cache_path, json.dumps(seen))
-    return digest(contents)
+    return contents
 
 
 def files_of(spec: ClusterSpec, mount: Mount) -> dict[str, Path]:
@@ -93,8 +89,8 @@ def is_larger(source: Path, size: float) -> bool:
 class LargeFiles:
     """The mounts' files that take long enough to copy for an edit to fall in between."""
 
-    def __init__(self, spec: ClusterSpec) -> None:
-        large = (mount for mount in spec.mounts if is_larger(mount.source, _LARGE_BYTES))
+    def __init__(self, spec: ClusterSpec, mounts: Iterable[Mount]) -> None:
+        large = (mount for mount in mounts if is_larger(mount.source, _LARGE_BYTES))
         listing = (entry for mount in large for entry in _stats(spec, mount))
         self.identities = {p: _identity(i) for _, p, i in listing if i.st_size > _LARGE_BYTES}
 

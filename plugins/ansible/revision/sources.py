@@ -13,7 +13,7 @@ import yaml
 from rayherd.api import AnsibleConfig, TextLoader, role_files
 
 _NAME_A_FILE = {"src", "file", "script", "include_tasks", "import_tasks", "include_vars"}
-_NAME_A_ROLE = {"include_role", "import_role", "dependencies"}
+NAME_A_ROLE = {"include_role", "import_role", "dependencies"}
 _COLLECTION_ROLE = re.compile(r"(\w+)\.(\w+)\.(\w+)")
 
 
@@ -64,8 +64,8 @@ def _named_by(file: Path, role: Path | None, cluster_folder: Path) -> Iterator[P
         document = yaml.load(file.read_bytes(), TextLoader)
     except yaml.YAMLError:
         return  # Ansible will say what is wrong with it.
-    for key, value in _entries(document):
-        if key in _NAME_A_ROLE:
+    for key, value in entries(document):
+        if key in NAME_A_ROLE:
             for entry in value if isinstance(value, list) else [value]:
                 name = entry.get("role") or entry.get("name") if isinstance(entry, dict) else entry
                 if (
@@ -83,10 +83,11 @@ def _named_by(file: Path, role: Path | None, cluster_folder: Path) -> Iterator[P
                 yield path
 
 
-def _entries(value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+def entries(value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    """Each key at any depth, without its collection's name, and its value."""
     if isinstance(value, dict):
         yield from ((key.rpartition(".")[2], item) for key, item in value.items())
     # Blocks nest a few levels deep. The limit is for an alias that contains itself.
     if isinstance(value, dict | list) and depth < 20:
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _entries(item, depth + 1)
+            yield from entries(item, depth + 1)

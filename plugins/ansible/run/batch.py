@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from rayherd.plugins.ansible.revision.inputs import Inputs
 from rayherd.plugins.ansible.revision.playbook import Entry, entries_for, stock_entries, unused_tags
 from rayherd.plugins.ansible.revision.sources import files_of
 from rayherd.plugins.ansible.run.inventory import DesiredInventory, Member
+from rayherd.plugins.ansible.run.mount_sources import MountSources
 from rayherd.plugins.ansible.run.play import Play
 from rayherd.plugins.ansible.run.transcript import Transcript
 
@@ -51,6 +53,7 @@ class Batch:
         prober: Prober,
         job: Job,
         works: Sequence[Work],
+        mounts: MountSources,
         folder: Path,
         head_result: Path,
     ) -> None:
@@ -60,8 +63,10 @@ class Batch:
         head = next((member for member in members if member.instance.is_head), None)
         address = routable_address(head.host, head.facts) if head else job.head_address
         head_host = head.host if head else job.head
-        self._inventory = DesiredInventory(inputs, prober, members, head_host, address, folder)
         self._steps = {step for work in works for step in work.steps}
+        self._inventory = DesiredInventory(
+            inputs, prober, members, head_host, address, folder, mounts, Step.MOUNTS in self._steps
+        )
         self._playbook = "stop.yml" if Step.STOP in self._steps else "site.yml"
 
     def run(self, secrets: Mapping[str, str], finish: Callable[[Work, Outcome], None]) -> None:
@@ -174,6 +179,7 @@ def hidden_texts(inputs: Inputs, token: str, secrets: Mapping[str, str]) -> list
     """What a command or Ansible may print, and no log may hold."""
     spec = inputs.spec
     texts = [*spec.run_options.extra_vars]
+    texts += [f"{name}={shlex.quote(str(value))}" for name, value in spec.extra_vars.items()]
     texts += [f"{name}={value}" for name, value in spec.environment.variables.items()]
     for node_type in spec.node_types.values():
         texts += [*node_type.initialization_commands, *node_type.setup_commands]

@@ -20,12 +20,12 @@ from rayherd.api import (
     read_text,
     write_private,
 )
-from rayherd.plugins.ansible.revision.group_variables import (
+from rayherd.plugins.ansible.revision.snapshot import copy_sources
+from rayherd.plugins.ansible.revision.variable_files import (
     inventory_files,
     vars_files,
     vars_folders,
 )
-from rayherd.plugins.ansible.revision.snapshot import copy_sources
 from rayherd.plugins.ansible.run.inventory import TOKEN_FILE, DesiredInventory, is_small, to_yaml
 from rayherd.plugins.ansible.run.secrets import for_its_hosts, head_secrets
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -17,7 +18,6 @@ from rayherd.api import (
     Instance,
     Mount,
     NodeType,
-    PrivateKeys,
     Stamp,
     file_name,
     file_target,
@@ -35,10 +35,10 @@ from rayherd.plugins.ansible.probe import Prober
 from rayherd.plugins.ansible.revision.fingerprints import container_settings
 from rayherd.plugins.ansible.revision.inputs import Inputs
 from rayherd.plugins.ansible.revision.mount_hashes import is_larger
+from rayherd.plugins.ansible.revision.mounts import SMALL_BYTES
+from rayherd.plugins.ansible.run.mount_sources import MountSources, bound_from
 
 TOKEN_FILE = "./.ray/auth_token"
-# Up to this size, contents are compared, which also catches an edit that kept the file's time.
-SMALL_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,9 @@ class DesiredInventory:
     head_address: str
     #: A private folder for the files that include the operator's roles.
     folder: Path
+    mounts: MountSources
+    #: False if the run copies no mount, which spares reading them.
+    copies_mounts: bool = True
     #: The value, or the template, by which the inventory names a path on the controller.
     locate: Callable[[str], Any] = literal
 
@@ -165,7 +168,18 @@ class DesiredInventory:
             "rayherd_has_container": bool(node_type.docker),
             "rayherd_container": self._container(node_type) if node_type.docker else {},
         }
-        return {**literal(variables), "rayherd_hooks": self._hook_files(node_type)}
+        files = {"rayherd_hooks": self._hook_files(node_type)}
+        return {**literal(variables), **files, "rayherd_manifest": self._manifest(node_type)}
+
+    def _manifest(self, node_type: NodeType) -> Any:
+        spec, in_container = self.inputs.spec, bool(node_type.docker)
+        if spec.lacks_mounts or not self.copies_mounts:
+            return ""
+        lists = (self.mounts.host_manifest(in_container, first) for first in (False, True))
+        write_private(
+            path := self.folder / f"{file_name(node_type.name)}.manifest", ",".join(lists)
+        )
+        return self.locate(str(path))
 
     def _container(self, node_type: NodeType) -> dict[str, Any]:
         docker = node_type.docker
@@ -173,6 +187,7 @@ class DesiredInventory:
         is_sized = any(flag in options for flag in ("--shm-size", "--ipc=host", "--ipc host"))
         return {
             "image": docker["image"],
+            "digest": _by_digest(docker["image"], self.inputs.spec.pins),
             "pull": docker.get("pull_before_run", True),
             "run_options": options,
             "size_shm": not docker.get("disable_shm_size_detection") and not is_sized,
@@ -213,7 +228,10 @@ class DesiredInventory:
             if is_folder and not node_folder and not mount.source.stat().st_mode & 0o077:
                 entry["private"] = True
             if node_folder:
-                entry |= {"dest": f"{node_folder}/{bound_from(mount)}", "inside": target}
+                entry |= {
+                    "dest": f"{node_folder}/{bound_from(self.inputs.spec, mount)}",
+                    "inside": target,
+                }
                 # A container sees a bound file by its inode, which rsync would otherwise replace.
                 entry["options"] = options if is_folder else [*options, "--inplace"]
             source = f"{mount.source}/" if is_folder else str(mount.source.resolve())
@@ -221,32 +239,29 @@ class DesiredInventory:
         return entries
 
     @cached_property
-    def keys(self) -> PrivateKeys:
-        hosts = [*(member.host for member in self.members), *filter(None, [self.head])]
-        return PrivateKeys(self.inputs.spec, hosts)
-
-    @cached_property
     def mount_options(self) -> list[tuple[Mount, list[str]]]:
         """Each mount that is sent, with rsync's options. Secret files stay here."""
-        spec = self.inputs.spec
-        if not spec.mounts:
-            return []
-        keys, mounts = self.keys, []
-        for mount in spec.mounts:
-            options = ["--checksum"] if is_small(mount.source) else []
-            if mount.source.is_dir():
-                options += [*map(rsync_exclude, keys.inside(mount.source)), *spec.rsync_options]
-            if not keys.is_key(mount.source):
+        spec, mounts = self.inputs.spec, []
+        for source in self.mounts.sources if self.copies_mounts else self.mounts.unchecked():
+            mount, options = source.mount, source.options
+            if options is None:
+                options = ["--checksum"] if is_small(mount.source) else []
+                if mount.source.is_dir():
+                    secret = self.mounts.keys.inside(mount.source)
+                    options += [*map(rsync_exclude, secret), *spec.rsync_options]
+            if mount.source.is_dir() or not self.mounts.keys.is_key(mount.source):
                 mounts.append((mount, options))
         return mounts
 
 
-def bound_from(mount: Mount) -> str:
-    return f"mounts/{file_name(mount.target)}"
-
-
 def is_small(source: Path) -> bool:
     return not is_larger(source, SMALL_BYTES)
+
+
+def _by_digest(image: str, pins: Mapping[str, str]) -> str:
+    """The name of the very image that the tag stood for; empty if no registry has it."""
+    found = re.fullmatch(r"@sha256:[0-9a-f]{64}", pins.get(f"image {image}", ""))
+    return re.sub(r"(:[\w.-]+)?(@.*)?$", "", image, count=1) + found[0] if found else ""
 
 
 class _Dumper(yaml.SafeDumper):

@@ -25,13 +25,16 @@ from rayherd.api import (
     Step,
     write_private,
 )
+from rayherd.plugins.ansible.features.base import Need
 from rayherd.plugins.ansible.features.relay import may_relay
 from rayherd.plugins.ansible.probe import Probe, Prober, check_call, variables_from
 from rayherd.plugins.ansible.probe.evidence import keep_evidence
 from rayherd.plugins.ansible.revision.inputs import Inputs
 from rayherd.plugins.ansible.revision.mount_hashes import LargeFiles
+from rayherd.plugins.ansible.revision.mounts import Mounts
 from rayherd.plugins.ansible.run.batch import Batch, Work, hidden_texts
 from rayherd.plugins.ansible.run.inventory import Member
+from rayherd.plugins.ansible.run.mount_sources import MountSources
 from rayherd.plugins.ansible.run.secrets import read_secrets
 
 #: A key exchange takes 0.1 s of CPU, so logins can follow one another at this pace.
@@ -43,7 +46,7 @@ _QUIET_BEFORE_A_RELAY_S = 2.0
 _RETRY_S = 1.0
 _ALWAYS = frozenset({Step.START, Step.STOP})
 
-Variables = Callable[[Instance, HostFacts | None], Mapping[str, Any]]
+Variables = Callable[[Instance, Need], Mapping[str, Any]]
 
 
 class InstallJob:
@@ -52,6 +55,7 @@ class InstallJob:
     def __init__(
         self,
         inputs: Inputs,
+        mounts: Mounts,
         prober: Prober,
         job: Job,
         limit: int,
@@ -59,6 +63,7 @@ class InstallJob:
         fingerprints: Callable[[str], Stamp],
     ) -> None:
         self._inputs, self._spec, self._prober, self._job = inputs, inputs.spec, prober, job
+        self._mounts = mounts
         self._limit, self._variables, self._fingerprints = limit, variables, fingerprints
         self._slots = threading.Semaphore(limit)
         #: Each host arrives once: with its work, or with None if it needs no playbook.
@@ -72,6 +77,10 @@ class InstallJob:
         if (secrets := self._read_secrets(assignments)) is None:
             return
         self._hidden = hidden_texts(self._inputs, self._job.token, secrets)
+        hosts = [h for h in (self._job.head, *(a.instance.host for a in assignments)) if h]
+        self._sources = MountSources(
+            self._mounts, self._prober, hosts, self._job.directory / "mounts"
+        )
         head_result = self._job.directory / "head-result"
         were_edited = self._watch_mounts(assignments)
 
@@ -97,7 +106,9 @@ class InstallJob:
         runs: list[threading.Thread] = []
         while works := self._gather(size):
             folder = self._job.directory / f"batch-{len(runs)}"
-            batch = Batch(self._inputs, self._prober, self._job, works, folder, head_result)
+            batch = Batch(
+                self._inputs, self._prober, self._job, works, self._sources, folder, head_result
+            )
             runs.append(_in_background(batch.run, secrets, finish))
         for run in runs:
             run.join()
@@ -105,10 +116,11 @@ class InstallJob:
     def _watch_mounts(self, assignments: Sequence[Assignment]) -> Callable[[], bool]:
         """Returns a test of whether large files are no longer those that the pass has hashed."""
         copying = {a.instance.node_type: a.wanted for a in assignments if Step.MOUNTS in a.steps}
-        if not copying or not (large := LargeFiles(self._spec)).identities:
+        live = [mount for mount in self._spec.mounts if copying and not self._mounts.copy_of(mount)]
+        if not live or not (large := LargeFiles(self._spec, live)).identities:
             return lambda: False
         is_stale = any(self._fingerprints(t).mounts != s.mounts for t, s in copying.items())
-        return lambda: is_stale or large.were_edited()
+        return lambda: (is_stale and self._spec.sync_continuously) or large.were_edited()
 
     def _void_mounts(self, work: Work, outcome: Outcome) -> Outcome:
         """The host may have got the old contents or the new, so no hash may stand for them."""
@@ -193,7 +205,11 @@ class InstallJob:
         if failure or not steps:
             return Outcome(instance.id, failure, facts)
         try:
-            variables = {} if Step.STOP in steps else dict(self._variables(instance, facts))
+            peers = assignment.peers if Step.SETUP in steps else None
+            need = Need(facts, peers, self._prober.ssh, self._job.directory)
+            variables = {} if Step.STOP in steps else dict(self._variables(instance, need))
+            if Step.MOUNTS in steps:
+                self._sources.provide(instance, assignment.peers)
         except OSError as error:
             return Outcome(instance.id, Failure(Fault.MISCONFIGURED, str(error), "prepare"), facts)
         if steps & _ALWAYS:
@@ -211,10 +227,6 @@ class InstallJob:
     def _due(self, assignment: Assignment, facts: HostFacts) -> frozenset[Step]:
         """roles/node/vars has the same rules, for runs without rayherd."""
         due = facts.stamp.steps_to(assignment.wanted) | _ALWAYS
-        has_container = self._prober.node(assignment.instance)["engine"]
-        if has_container and {Step.START, Step.SETUP} <= assignment.steps:
-            # Its image may have moved, and a new container has nothing in it.
-            due |= {Step.SETUP, Step.SYNCED_FILES}
         if not self._spec.synced_files or assignment.instance.is_head:
             due -= {Step.SYNCED_FILES}
         return assignment.steps & due

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import connection_vars, literal, make_private_dir, run_playbook
-from rayherd.plugins.ansible.revision.group_variables import vars_files, vars_folders
-from rayherd.plugins.ansible.revision.inputs import PHASES
+from rayherd.api import (
+    ClusterSpec,
+    connection_vars,
+    literal,
+    make_private_dir,
+    run_playbook,
+    write_private,
+)
+from rayherd.plugins.ansible.revision.snapshot import frozen_inventory
+from rayherd.plugins.ansible.revision.variable_files import link_variables
 from rayherd.plugins.ansible.run.inventory import DesiredInventory
 from rayherd.plugins.ansible.run.secrets import for_its_hosts
 
@@ -46,7 +55,8 @@ class Play:
             m.name: connection_vars(m.host, ssh) | inventory.host_variables(m)
             for m in inventory.members
         }
-        self._lay_out(make_private_dir(folder))
+        frozen = frozen_inventory(inventory.inputs, hosts)
+        self._lay_out(make_private_dir(folder), links_variables=frozen is None)
         # The inventory is a file, so it names only where Ansible finds each secret.
         hidden = {"TOKEN": self.token}
         hidden |= {f"VALUE_{name}": value for name, value in self.secrets.items()}
@@ -57,31 +67,39 @@ class Play:
                 for name in self.secrets
             },
         }
+        environment = {f"RAYHERD_SECRET_{name}": value for name, value in hidden.items()}
+        environment |= {"RAYHERD_JOB": "1"} if self.variables else {}
+        if spec.snapshot_dir:  # A repair goes on while the operator's inventory is broken.
+            environment["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] = "0"
         options = spec.run_options
-        arguments = [*arguments, *(f"--extra-vars={text}" for text in options.extra_vars)]
-        arguments += ["--diff"] * options.diff + ["-v"] * options.verbosity
-        return run_playbook(
-            spec,
-            folder / self.playbook,
-            hosts,
-            folder,
-            on_event,
-            cancelled,
-            groups={
-                **inventory.groups(literal({**self.variables, **_TERMINAL}) | lookups),
-                "rayherd_other": {"hosts": other_hosts or {}},
-            },
-            arguments=arguments,
-            environment={f"RAYHERD_SECRET_{name}": value for name, value in hidden.items()}
-            | ({"RAYHERD_JOB": "1"} if self.variables else {}),
-        )
+        # In memory, as both files may hold secrets.
+        with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="rayherd-") as private:
+            if frozen is not None:
+                write_private(path := Path(private, "inventory"), json.dumps(frozen))
+                spec = replace(spec, inventories=(path,))
+            extra_vars = [*_stored_extra_vars(spec, Path(private)), *options.extra_vars]
+            arguments = [*arguments, *(f"--extra-vars={text}" for text in extra_vars)]
+            return run_playbook(
+                spec,
+                folder / self.playbook,
+                hosts,
+                folder,
+                on_event,
+                cancelled,
+                groups={
+                    **inventory.groups(literal({**self.variables, **_TERMINAL}) | lookups),
+                    "rayherd_other": {"hosts": other_hosts or {}},
+                },
+                arguments=[*arguments, *["--diff"] * options.diff, *["-v"] * options.verbosity],
+                environment=environment,
+            )
 
     @cached_property
     def sources(self) -> list[Path]:
         """The operator's own files that it reads."""
         return self.inventory.inputs.sources(self.inventory.node_types)
 
-    def _lay_out(self, folder: Path) -> None:
+    def _lay_out(self, folder: Path, links_variables: bool) -> None:
         """Link the parts in use, ours or the operator's, into one folder."""
         inputs, copies = self.inventory.inputs, self.inventory.inputs.copies
         for part in filter(lambda part: "/" in part, copies.stock_parts()):
@@ -91,7 +109,9 @@ class Play:
         for place in (inputs.root, copies.folder) if self.sources else ():
             for entry in (e for name in _SHARED_WITH_OURS for e in place.glob(f"{name}/*")):
                 _link(folder / entry.relative_to(place), entry)
-        self._link_group_vars(folder / "group_vars")
+        if links_variables and inputs.uses_variables:
+            # A snapshot of format 2 has only the group variables that its tasks read.
+            link_variables(inputs.spec, folder, *inputs.root.glob("frozen_group_vars"))
 
         # A copy, as Ansible would look for the roles beside the target of a link.
         shutil.copy(copies.in_use(self.playbook), folder / self.playbook)
@@ -99,20 +119,14 @@ class Play:
             if entry.name not in ("group_vars", "host_vars", "inventory", "ansible.cfg"):
                 _link(folder / entry.name, entry)
 
-    def _link_group_vars(self, target: Path) -> None:
-        """Ansible finds those beside the inventory by itself. The rest are used if any is read."""
-        inputs, types = self.inventory.inputs, self.inventory.node_types
-        spec = inputs.spec
-        if not self.sources and not any(inputs.variables(t, p) for t in types for p in PHASES):
-            folders = []
-        else:
-            found = [source if source.is_dir() else source.parent for source in spec.inventories]
-            folders = [folder for folder in vars_folders(spec) if folder.parent not in found]
-        if spec.snapshot_dir and (frozen := spec.snapshot_dir / "frozen_group_vars").is_dir():
-            folders.append(frozen)
-        files = (entry for folder in folders for entry in vars_files(folder))
-        for number, (group, file) in enumerate(files):
-            _link(target / group / f"{number:05}", file)
+
+def _stored_extra_vars(spec: ClusterSpec, folder: Path) -> list[str]:
+    values = dict(spec.extra_vars)
+    files = values.pop("@", [])
+    if values:
+        write_private(folder / "extra-vars.json", json.dumps(values))
+        files = [*files, folder / "extra-vars.json"]
+    return [f"@{file}" for file in files]
 
 
 def env_lookup(variable: str) -> str:

@@ -47,7 +47,7 @@ class Job:
 def main(path, action, hosts, steps=(), verdict=None, **flags):
     loaded = load(path)
     paths = StatePaths.of(loaded.spec.name)
-    installer = loaded.installer_class(Context(loaded.spec, paths.plugin("ansible")))
+    installer = loaded.installer_class(Context(loaded.spec, paths.plugin("ansible"), starting=True))
     instances = sorted(loaded.spec.prepared.instances.values(), key=lambda i: not i.is_head)
     chosen = [instances[number] for number in hosts or range(len(instances))]
     job = Job(paths, instances, verdict)

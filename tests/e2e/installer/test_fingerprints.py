@@ -13,6 +13,8 @@ import yaml
 from rayherd.api import STOCK_PLAYBOOKS, ClusterSpec, Context, Mount
 from rayherd.config.loader import BadInput, load
 from rayherd.plugins.ansible.revision import mount_hashes
+from rayherd.plugins.ansible.revision.inputs import Inputs
+from rayherd.plugins.ansible.revision.snapshot import frozen_inventory
 from tests.rack.lab import eventually
 
 TASKS = "- ansible.builtin.ping:\n"
@@ -258,7 +260,8 @@ def test_a_snapshot_keeps_its_files_and_fingerprints_whatever_is_edited(
     installer = loaded.installer_class(Context(spec, state))
     assert asdict(installer.fingerprints("gpu")) == before["gpu"] != cluster.stamps()["gpu"]
     assert (spec.snapshot_dir / "roles/deeper/tasks/main.yml").read_text() == TASKS
-    assert "major: 1" in (spec.snapshot_dir / "frozen_group_vars/gpus.yml").read_text()
+    frozen = frozen_inventory(Inputs(Context(spec, state)), ["g"])["all"]["hosts"]["g"]
+    assert (frozen["version"], frozen["major"], "unread" in frozen) == ("{{ major }}.0", 1, False)
 
 
 def test_a_whole_playbook_under_tasks_is_refused_with_the_fix(cluster):
@@ -277,11 +280,11 @@ def test_a_pass_reads_no_more_than_its_share_of_changed_files_and_still_sees_eac
     time.sleep(0.1)
 
     with mock.patch.object(mount_hashes, "file_hash", side_effect=AssertionError("it was read")):
-        before = mount_hashes.mounts_digest(context, most_to_read=1000)
-        assert mount_hashes.mounts_digest(context, most_to_read=1000) == before
+        before = mount_hashes.scan(context, most_to_read=1000)
+        assert mount_hashes.scan(context, most_to_read=1000) == before
         model.write_bytes(b"b" * 2000)
-        assert mount_hashes.mounts_digest(context, most_to_read=1000) != before
+        assert mount_hashes.scan(context, most_to_read=1000) != before
 
     time.sleep(0.1)
-    as_up_reads_it = mount_hashes.mounts_digest(context, most_to_read=math.inf)
-    assert mount_hashes.mounts_digest(context, most_to_read=1000) == as_up_reads_it
+    as_up_reads_it = mount_hashes.scan(context, most_to_read=math.inf)
+    assert mount_hashes.scan(context, most_to_read=1000) == as_up_reads_it

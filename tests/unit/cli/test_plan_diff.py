@@ -17,7 +17,7 @@ def test_the_file_and_the_operators_tasks_are_compared_and_credentials_are_maske
     write("extra.yml", TASKS % "old")
     with Cluster(path) as cluster:
         revision = cluster.revisions.latest(with_stamps=True).id
-        cluster.revisions.save_latest()
+        cluster.revisions.save_latest("")
     record = ClusterRecord(rollout=Rollout(known_good={"any": revision}))
     state = ClusterState(record, revisions={revision: RevisionRecord(1, 0.0)})
     write("cluster.yaml", CLUSTER % "LEVEL: 2, HF_TOKEN: hunter2")

@@ -12,7 +12,7 @@ from rayherd.model.cordons import Cordon, CordonKind, Cordons
 from rayherd.model.demand import Demand, RayStatus, Shape
 from rayherd.model.failures import Backoff, Death
 from rayherd.model.install import Failure, Fault, HostFacts, Outcome, Stamp
-from rayherd.model.passes import Adopt, Drain, Policy, ShareCordons
+from rayherd.model.passes import Adopt, Drain, Policy
 from rayherd.model.phases import Phase
 from rayherd.model.state import ClusterRecord, HostRecord, Scope
 from rayherd.planning import planner
@@ -171,21 +171,6 @@ def test_a_drain_ends_work_after_its_timeout_only_by_force(force):
     assert phases(result) == {"a": "stopping" if force else "draining"}
     assert "actor Trainer" in (result.events[0].reason if force else result.notices[0].message)
     assert result.busy == force
-
-
-def test_another_controllers_cordon_is_taken_over_and_told():
-    theirs = Cordons().set("d", Cordon(CordonKind.CORDONED, "new disk"), NOW)
-
-    result = Scene(spare="d", min_workers=4).plan(cordons=theirs)
-
-    assert (phases(result), result.state.record.cordons) == ({}, theirs)
-    assert [(e.kind, e.host, e.reason) for e in result.events] == [("cordoned", "d", "new disk")]
-
-
-def test_a_new_head_is_told_of_the_cordons():
-    scene = cordoned(Scene(), "a", CordonKind.CORDONED)
-
-    assert scene.plan(cordons=Cordons()).actions == (ShareCordons(scene.record.cordons),)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from("ab"), st.booleans(), st.integers(0, 99))))

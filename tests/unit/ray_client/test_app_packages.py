@@ -1,12 +1,11 @@
 """What an application's working_dir leaves out."""
 
-import io
 import zipfile
 from pathlib import Path
 
 from rayherd.api import ClusterSpec, PrivateKeys
 from rayherd.model.apps import App
-from rayherd.ray_client.app_packages import Package
+from rayherd.ray_client.app_packages import Package, kept_zip
 
 
 def packed(root, folder, files):
@@ -16,7 +15,8 @@ def packed(root, folder, files):
     keys = PrivateKeys(ClusterSpec("lab", root / "cluster.yaml", {}, {}), [])
     package = Package(App("app", "", working_dir=root / folder), keys)
     withheld = sorted(str(path.relative_to(root / folder)) for path in package.withheld)
-    return zipfile.ZipFile(io.BytesIO(package.zipped())).namelist(), withheld
+    package.keep(root / "kept")
+    return zipfile.ZipFile(kept_zip(root / "kept", package.uri)).namelist(), withheld
 
 
 def test_the_repositorys_ignore_files_count_and_secret_files_are_withheld(tmp_path: Path):

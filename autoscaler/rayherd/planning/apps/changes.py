@@ -13,6 +13,7 @@ from rayherd.planning import jobs
 from rayherd.planning.apps.records import deployed_as, move
 from rayherd.planning.decisions import APPS, Decision, Decisions, update_record
 from rayherd.planning.rules.minimums import workers_below_minimum
+from rayherd.planning.rules.trust import may_act_on_edits
 from rayherd.planning.view import ClusterView
 
 #: Before a request to stop one is repeated.
@@ -52,17 +53,23 @@ def _cluster_is_up(view: ClusterView) -> bool:
 
 def _reconcile(view: ClusterView, seen: AppsSeen, name: str) -> Iterator[Decision | AppOrder]:
     app, record = view.spec.apps.get(name), view.state.apps.get(name)
+    if record and record.is_job and view.seen.record_error:
+        return  # An attempt that the record lacks could be made again by another controller.
+    # What has begun to stop is carried through.
+    may_change = may_act_on_edits(view) or (record and record.phase is AppPhase.STOPPING)
     if record is None:
         assert app
-        yield from _deploy(view, app, None, "it is in the cluster file")
+        if may_change and not (app.is_job and view.seen.record_error):
+            yield from _deploy(view, app, None, "it is in the cluster file")
     elif app is None:
-        yield from _remove(view, seen, name, record, "it is no longer in the cluster file")
+        if may_change:
+            yield from _remove(view, seen, name, record, "it is no longer in the cluster file")
     elif reason := _why_outdated(view, seen, app, record):
         # Serve replaces an application's replicas itself, a few at a time.
-        if (app.is_job or record.is_job) and _is_in_ray(seen, name, record):
+        if may_change and (app.is_job or record.is_job) and _is_in_ray(seen, name, record):
             yield from _remove(view, seen, name, record, reason)
-        else:
-            yield from _deploy(view, app, replace(record, failures=0), reason)
+        elif may_change:
+            yield from _deploy(view, app, replace(record, failures=0), reason, is_edit=True)
     elif reason := _why_due(view, app, record):
         yield from _deploy(view, app, record, reason)
 
@@ -70,17 +77,13 @@ def _reconcile(view: ClusterView, seen: AppsSeen, name: str) -> Iterator[Decisio
 def _why_outdated(view: ClusterView, seen: AppsSeen, app: App, record: AppRecord) -> str:
     if record.digest != app.digest or record.phase is AppPhase.STOPPING:
         return "it has been edited"
-    # Only `up` looks at code, and it leaves alone a job that is meant to come to an end.
-    deployed = deployed_as(seen, app.name, record)
-    if deployed is None or record.deployed_at >= view.policy.since:
+    if not view.policy.trusts_edits or record.deployed_at >= view.policy.since:
         return ""
-    if not app.is_job and deployed.names != set(app.serve_names):
+    deployed = deployed_as(seen, app.name, record)
+    if deployed and not app.is_job and deployed.names != set(app.serve_names):
         return "some of its Serve applications are missing"
-    is_service = not app.is_job or app.restart is Restart.ALWAYS
-    is_ours = deployed.package.startswith("gcs://")
-    if is_service and is_ours and seen.packages.get(app.name, deployed.package) != deployed.package:
-        return "its working_dir has changed"
-    return ""
+    now = seen.packages.get(app.name, record.package) if app.working_dir else ""
+    return "its working_dir has changed" if now != record.package else ""
 
 
 def _why_due(view: ClusterView, app: App, record: AppRecord) -> str:
@@ -105,17 +108,21 @@ def will_run_again(app: App, record: AppRecord) -> bool:
 
 
 def _deploy(
-    view: ClusterView, app: App, record: AppRecord | None, reason: str
+    view: ClusterView, app: App, record: AppRecord | None, reason: str, is_edit: bool = False
 ) -> Iterator[Decision | AppOrder]:
+    """Only an edit brings new code. A retry or a repair gets that of the last deployment."""
     record = record or AppRecord(app.is_job, app.digest, AppPhase.PENDING, view.now)
-    is_running = record.phase in ACTIVE
     is_repeated = record.attempt and not record.session and record.digest == app.digest
     attempt = record.attempt + (not is_repeated)
-    yield Change(f"app {app.name}", "update" if is_running else "start", reason)
-    record = replace(record, is_job=app.is_job, digest=app.digest, attempt=attempt)
+    # To run a job again that has done its work is as much the operator's choice as to end one.
+    reruns = is_edit and record.phase is AppPhase.SUCCEEDED
+    yield Change(f"app {app.name}", "update" if record.phase in ACTIVE else "start", reason, reruns)
+    now = view.seen.apps.packages.get(app.name, "") if view.seen.apps else ""
+    package = now if is_edit else record.package or now
+    record = replace(record, is_job=app.is_job, digest=app.digest, attempt=attempt, package=package)
     when = {"session": view.record.session, "deployed_at": view.now}
-    yield from move(view, app.name, record, AppPhase.DEPLOYING, **when)
-    yield AppOrder(app.name, app.is_job, deploy=True, attempt=attempt)
+    yield from move(view, app.name, record, AppPhase.DEPLOYING, is_unconfirmed=True, **when)
+    yield AppOrder(app.name, app.is_job, deploy=True, attempt=attempt, package=package)
 
 
 def _remove(

@@ -37,7 +37,9 @@ def record_deployments(view: ClusterView) -> Decisions:
         outcome = report.outcomes.get(name)
         failure = outcome.failure if outcome else report.failure
         if record.is_job and view.seen.apps and name in view.seen.apps.jobs:
-            continue  # It has arrived, whatever became of the reply.
+            # It has arrived, whatever became of the reply.
+            yield APPS.set(name, replace(record, is_unconfirmed=False))
+            continue
         if record.is_job and record.session != view.record.session:
             continue  # It may have run on the head that is gone.
         if failure:
@@ -48,15 +50,36 @@ def record_deployments(view: ClusterView) -> Decisions:
             yield from move(view, name, replace(record, session=""), AppPhase.PENDING)
 
 
+def upgrade_records(view: ClusterView) -> Decisions:
+    """Those of rayherd 0.1 have another digest, and name no code."""
+    for name, record in view.state.apps.items() if (seen := view.seen.apps) else ():
+        app = view.spec.apps.get(name)
+        if not (seen and app) or record.digest not in (app.digest, app.former_digest):
+            continue
+        package = record.package
+        if app.working_dir and not package:
+            # 0.1 packed the same files in another way, so a job's own would look like an edit.
+            deployed = None if app.is_job else seen.serve.get(name)
+            is_ours = deployed and deployed.package.startswith("gcs://")
+            package = deployed.package if deployed and is_ours else seen.packages.get(name, "")
+        if (record.digest, record.package) != (app.digest, package):
+            yield APPS.set(name, replace(record, digest=app.digest, package=package))
+
+
 def record_app_states(view: ClusterView) -> Decisions:
     if (seen := view.seen.apps) is None or view.record.app_job:
         return
     for name, job in seen.jobs.items():
         if name not in view.state.apps:
-            record = AppRecord(True, job.digest, AppPhase.DEPLOYING, view.now, job.attempt)
-            yield from _follow(view, name, replace(record, session=view.record.session), job, True)
-    for name in seen.serve.keys() - view.state.apps.keys() - view.spec.apps.keys():
-        yield APPS.set(name, AppRecord(False, "", AppPhase.RUNNING, view.now))
+            app = view.spec.apps.get(name)
+            is_current = app and app.working_dir and job.digest == app.digest
+            digest = app.digest if app and job.digest == app.former_digest else job.digest
+            record = AppRecord(True, digest, AppPhase.DEPLOYING, view.now, job.attempt)
+            package = job.package if is_current else ""
+            record = replace(record, session=view.record.session, package=package)
+            yield from _follow(view, name, record, job, True)
+    for name in seen.serve.keys() - view.state.apps.keys():
+        yield APPS.set(name, AppRecord(False, "", seen.serve[name].phase, view.now))
     for name, record in view.state.apps.items():
         deployed = deployed_as(seen, name, record)
         # Serve may get over a failure by itself.
@@ -102,6 +125,9 @@ def _miss(view: ClusterView, name: str, record: AppRecord) -> Decisions:
         yield from move(view, name, record, AppPhase.PENDING)
     elif record.session != view.record.session:
         yield from _lose(view, name, record, "It was lost with the head.")
+    elif record.is_unconfirmed and record.phase is AppPhase.DEPLOYING:
+        # The controller that recorded it was lost before it could submit it.
+        yield from move(view, name, replace(record, session=""), AppPhase.PENDING)
     else:
         yield from _lose(view, name, record, "It was deleted.")
 

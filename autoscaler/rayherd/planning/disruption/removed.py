@@ -7,6 +7,7 @@ from rayherd.model.node import StopReason
 from rayherd.model.phases import Phase
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, RemovalRefused, error
 from rayherd.planning.rules.removed import reason_to_remove
+from rayherd.planning.rules.trust import may_act_on_edits
 from rayherd.planning.text import listed
 from rayherd.planning.view import ClusterView
 
@@ -31,6 +32,9 @@ def nominate_removed(view: ClusterView) -> Decisions:
                 "None is stopped. If you mean it, run `rayherd up`.",
             )
             return
+    if removed and not may_act_on_edits(view):
+        yield RemovalRefused(frozenset(node.id for node, _ in removed))
+        return
     for node, (stop_reason, reason) in removed:
         yield DisruptionCandidate(node.id, stop_reason, reason, must_go=True)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rayherd.model.install import Assignment, Failure, Fault, Outcome, Stamp, Step
+from rayherd.model.machines import Instance
 from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Install
 from rayherd.model.phases import SERVING, Phase
@@ -17,6 +18,7 @@ from rayherd.planning.lifecycle.head import head_may_start
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import head_address, known_heads
 from rayherd.planning.rules.canaries import revision_for
+from rayherd.planning.rules.outdated import runs
 from rayherd.planning.rules.revisions import revision_of, wanted_stamp
 from rayherd.planning.rules.sick import broken_checks, checks_of
 from rayherd.planning.transitions import (
@@ -30,6 +32,7 @@ from rayherd.planning.transitions import (
 from rayherd.planning.view import ClusterView
 
 _BRING_UP = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP, Step.START})
+_PEERS_OF_A_TYPE = 3
 _NOTHING_WAS_DONE = (Fault.UNREACHABLE, Fault.REFUSED, Fault.MISCONFIGURED)
 
 
@@ -123,6 +126,7 @@ def _reason_to_start(view: ClusterView, node: Node) -> str:
 
 def _assignments(view: ClusterView, nodes: list[Node], revision: Revision) -> Iterator[Assignment]:
     heads, broken = known_heads(view), broken_checks(view.spec, view.state)
+    peers = _peers(view, revision)
     for node in nodes:
         assert node.instance
         # A head starts whatever its health, as nothing could take its place.
@@ -136,7 +140,21 @@ def _assignments(view: ClusterView, nodes: list[Node], revision: Revision) -> It
             take_over=view.policy.take_over,
             known_heads=heads,
             checks=tuple(check for check in checks if check.name not in broken),
+            peers=peers,
         )
+
+
+def _peers(view: ClusterView, revision: Revision) -> tuple[Instance, ...]:
+    """A few running nodes of each type, those that have all of the revision first."""
+    by_type: dict[str, list[Instance]] = defaultdict(list)
+    nodes = sorted(
+        (node for node in view.nodes(Phase.RUNNING) if view.installs(node)),
+        key=lambda node: not runs(view, node, revision),
+    )
+    for node in nodes:
+        if node.instance and len(peers := by_type[node.node_type]) < _PEERS_OF_A_TYPE:
+            peers.append(routed(node.instance, view.state.facts(node.name), view.head_host))
+    return tuple(peer for peers in by_type.values() for peer in peers)
 
 
 def record_installs(view: ClusterView) -> Decisions:

@@ -10,7 +10,7 @@ from rayherd.model.revisions import Revision
 from rayherd.model.state import host_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import Decisions, DisruptionCandidate, warning
-from rayherd.planning.rules.outdated import Remedy, difference
+from rayherd.planning.rules.outdated import Remedy, difference, runs
 from rayherd.planning.rules.revisions import revision_for_new_nodes, wanted_stamp
 from rayherd.planning.text import listed
 from rayherd.planning.transitions import move
@@ -46,7 +46,7 @@ def update_in_place(view: ClusterView) -> Decisions:
             "the old files or the new. Run `rayherd up` again.",
         )
     for node, revision, steps in behind:
-        if not (steps := _allowed(view, steps, someone_has_the_mounts)):
+        if not (steps := _allowed(view, node, steps, someone_has_the_mounts)):
             continue
         reason = _reason(view, node, revision, steps)
         if Step.SETUP in steps and not node.is_head:
@@ -68,14 +68,16 @@ def _is_free(view: ClusterView, node: Node, revision: Revision) -> bool:
 
 
 def _allowed(
-    view: ClusterView, steps: frozenset[Step], others_have_mounts: bool
+    view: ClusterView, node: Node, steps: frozenset[Step], others_have_mounts: bool
 ) -> frozenset[Step]:
     if view.policy.trusts_edits:
         return steps - {Step.SETUP} if view.policy.restart_only else steps
     if view.spec.sync_continuously:
         return steps & _FILES
-    # A node that joined late took the mounts as they are now, and all must have the same.
-    return steps & {Step.MOUNTS} if others_have_mounts else frozenset()
+    # Cron copies only the known-good mounts, and leaves alone a node that tries newer ones.
+    is_torn = node.install.stamp is not None and node.install.stamp.mounts == Stamp.EDITED
+    lags = others_have_mounts and not runs(view, node, view.seen.latest)
+    return steps & {Step.MOUNTS} if is_torn or lags or view.record.rollout.halt else frozenset()
 
 
 def _reason(view: ClusterView, node: Node, revision: Revision, steps: frozenset[Step]) -> str:

@@ -19,14 +19,7 @@ from rayherd.planning.disruption.budget import allowance, missing_workers
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rollout.surge import find_room
 from rayherd.planning.rules.canaries import canaries
-from rayherd.planning.rules.outdated import (
-    Difference,
-    Remedy,
-    difference,
-    follows_the_files,
-    serving,
-)
-from rayherd.planning.rules.removed import kept_despite_the_file
+from rayherd.planning.rules.outdated import Difference, Remedy, difference, serving
 from rayherd.planning.rules.revisions import (
     is_being_rolled_out,
     is_proven,
@@ -35,6 +28,7 @@ from rayherd.planning.rules.revisions import (
     rollout_target,
 )
 from rayherd.planning.rules.sick import sick_hosts
+from rayherd.planning.rules.trust import follows_the_files, may_act_on_edits
 from rayherd.planning.transitions import queue_worker
 from rayherd.planning.view import ClusterView
 
@@ -44,7 +38,7 @@ _UPDATE_STEPS = frozenset({Step.MOUNTS, Step.SYNCED_FILES, Step.SETUP})
 
 
 def _may_roll(view: ClusterView) -> bool:
-    trusted = follows_the_files(view) and not kept_despite_the_file(view)
+    trusted = follows_the_files(view) and may_act_on_edits(view)
     return trusted and view.sees_ray and view.scope is Scope.FULL
 
 

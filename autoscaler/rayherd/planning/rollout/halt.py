@@ -23,14 +23,7 @@ from rayherd.planning.decisions import (
     warning,
 )
 from rayherd.planning.lifecycle.listing import VANISHED
-from rayherd.planning.rules.outdated import (
-    Remedy,
-    difference,
-    follows_the_files,
-    has_outdated,
-    runs,
-    serving,
-)
+from rayherd.planning.rules.outdated import Remedy, difference, has_outdated, runs, serving
 from rayherd.planning.rules.revisions import (
     is_being_rolled_out,
     is_proven,
@@ -39,6 +32,7 @@ from rayherd.planning.rules.revisions import (
     needs_up,
     set_status,
 )
+from rayherd.planning.rules.trust import follows_the_files
 from rayherd.planning.view import ClusterView
 
 #: On a host that did no work before, these say nothing about the revision.

@@ -10,14 +10,26 @@ from rayherd.model.phases import SERVING
 from rayherd.model.revisions import RevisionRecord, RevisionStatus, Rollout
 from rayherd.model.state import Scope
 from rayherd.planning.decisions import BACKOFFS, REVISIONS, Decisions, update_record
-from rayherd.planning.rules.outdated import follows_the_files, has_outdated, runs, serving
+from rayherd.planning.rules.outdated import has_outdated, runs, serving
 from rayherd.planning.rules.revisions import find, known_good, label, set_status
+from rayherd.planning.rules.trust import follows_the_files
 from rayherd.planning.status.notices import has_errors
 from rayherd.planning.status.progress import is_busy
 from rayherd.planning.view import ClusterView
 
 #: Beside those that are in use.
 KEPT_REVISIONS = 10
+
+
+def record_edition(view: ClusterView) -> Decisions:
+    """Note that the cluster follows this controller's files, with what `up` has pinned."""
+    record, edition, pins = view.record, view.seen.edition, view.spec.pins
+    if view.scope is Scope.DOWN and (record.pins or record.edition):
+        yield update_record(pins={}, edition="", own_edition="")
+    known = (record.edition, record.own_edition, record.pins)
+    edition = edition or record.edition  # Not while some provider cannot be seen.
+    if follows_the_files(view) and known != (edition, edition, pins):
+        yield update_record(pins=pins, edition=edition, own_edition=edition)
 
 
 def record_new_revision(view: ClusterView) -> Decisions:
@@ -93,8 +105,9 @@ def _promote(view: ClusterView, good: Mapping[str, str], previous: Mapping[str, 
 
 def _is_unchanged(view: ClusterView, node_type: str) -> bool:
     good = known_good(view, node_type)
-    identity = view.seen.latest.template(node_type).identity
-    return good is not None and good.template(node_type).identity == identity
+    return good is not None and good.template(node_type).is_same(
+        view.seen.latest.template(node_type)
+    )
 
 
 def _has_soaked(view: ClusterView, node_type: str) -> bool:

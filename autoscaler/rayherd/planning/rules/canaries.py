@@ -5,13 +5,14 @@ from __future__ import annotations
 from rayherd.model.node import Node
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.revisions import Revision
-from rayherd.planning.rules.outdated import follows_the_files, runs, serving
+from rayherd.planning.rules.outdated import runs, serving
 from rayherd.planning.rules.revisions import (
     is_being_rolled_out,
     is_proven,
     revision_for_new_nodes,
     rollout_target,
 )
+from rayherd.planning.rules.trust import follows_the_files
 from rayherd.planning.view import ClusterView
 
 

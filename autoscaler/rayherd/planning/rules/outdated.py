@@ -45,8 +45,8 @@ def difference(view: ClusterView, node: Node, revision: Revision) -> Difference 
         return Difference(Remedy.RESTART, "--restart-only was given")
     if (stamp := node.install.stamp) is None:
         return None
-    wanted = template.stamp.on(instance.host)
-    if stamp.start != wanted.start and template.stamp.start not in view.record.intent.waived:
+    wanted, common = template.stamp_on(instance.host), template.hosts.get(node.name, template.stamp)
+    if stamp.start != wanted.start and common.start not in view.record.intent.waived:
         if stamp.setup != wanted.setup:
             return Difference(Remedy.RESTART, "its setup has changed")
         return Difference(Remedy.RESTART, "it was started with other commands or settings")
@@ -60,13 +60,10 @@ def runs(view: ClusterView, node: Node, revision: Revision) -> bool:
     template, stamp = revision.templates.get(node.node_type), node.install.stamp
     if template is None or difference(view, node, revision):
         return False
-    return not view.installs(node) or (stamp is not None and stamp.setup == template.stamp.setup)
-
-
-def follows_the_files(view: ClusterView) -> bool:
-    """Whether `seen.latest` is to be trusted. The provider completes it, and `down` skims it."""
-    complete = view.sees_provider and not view.seen.spec_incomplete and view.policy.may_start_nodes
-    return view.is_wanted and complete and not view.seen.files_broken
+    if not view.installs(node) or stamp is None:
+        return not view.installs(node)
+    wanted = template.stamp_on(node.instance.host if node.instance else None)
+    return stamp.setup == wanted.setup and (not template.mounts or stamp.mounts == wanted.mounts)
 
 
 def serving(view: ClusterView, node_type: str) -> list[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
@@ -26,18 +27,29 @@ def describe(
     stamps: Mapping[str, Stamp],
     self_starting: Set[str] = frozenset(),
     shared: str = "",
+    of_hosts: Mapping[str, Stamp] | None = None,
 ) -> Revision:
-    """The revision of a spec, given the installer's fingerprints by node type."""
+    """The revision of a spec, given the installer's fingerprints by node type and by host."""
+    own, hosts = of_hosts or {}, defaultdict[str, dict[str, Stamp]](dict)
+    for host, name in spec.hosts.items() if stamps else ():
+        if name in stamps:
+            hosts[name][host] = own.get(host, stamps[name])
     templates = {
         name: NodeTemplate(
             stamps.get(name, Stamp()),
             _launch_hash(spec, node_type, name in self_starting, shared),
             _ray_versions(node_type),
             shared,
+            hosts[name],
+            "" if spec.sync_continuously else stamps.get(name, Stamp()).mounts,
         )
         for name, node_type in spec.node_types.items()
     }
-    return Revision(digest({name: t.identity for name, t in templates.items()})[:12], templates)
+    parts: list[object] = [{name: t.identity for name, t in templates.items()}]
+    parts += [{host: (s.setup, s.start) for host, s in own.items()}] if own else []
+    mounts = {name: t.mounts for name, t in templates.items() if t.mounts}
+    with_mounts = [*parts, mounts] if mounts else parts
+    return Revision(digest(*with_mounts)[:12], templates, digest(*parts)[:12])
 
 
 def _launch_hash(spec: ClusterSpec, node_type: NodeType, starts_itself: bool, shared: str) -> str:
@@ -47,11 +59,19 @@ def _launch_hash(spec: ClusterSpec, node_type: NodeType, starts_itself: bool, sh
     if own is not spec and own.provider["type"] != spec.provider["type"]:
         parts.append(own.provider["type"])
     if starts_itself:
-        parts += [node_type.resources, node_type.labels, spec.auth_mode, repr(spec.environment)]
+        parts += [node_type.resources, node_type.labels, spec.auth_mode, _environment(spec)]
         parts += [node_type.initialization_commands, node_type.setup_commands]
         parts.append(node_type.start_commands)
         parts += [shared] if shared and not spec.old_defaults else []
+        parts += filter(None, [spec.moved_pins("secret")])
     return digest(*parts)
+
+
+def _environment(spec: ClusterSpec) -> object:
+    given = spec.environment
+    if spec.old_defaults:
+        return repr(given)
+    return given.conda, given.venv, given.variables, sorted(secret.name for secret in given.secrets)
 
 
 def _ray_versions(node_type: NodeType) -> tuple[str, ...]:
@@ -120,7 +140,7 @@ def needs_up(view: ClusterView, node_type: str) -> bool:
 
 
 def wanted_stamp(view: ClusterView, revision: Revision, node: Node) -> Stamp:
-    stamp = revision.template(node.node_type).stamp.on(
+    stamp = revision.template(node.node_type).stamp_on(
         node.instance.host if node.instance else None
     )
     if view.spec.synced_files and view.head and not node.is_head:

@@ -158,3 +158,13 @@ def _not_updated(view: ClusterView) -> Decisions:
         yield (error if view.policy.owes_an_answer else warning)(
             "not_seen", f"Alive in Ray, but SSH fails, so their setup is unknown: {listed(unseen)}."
         )
+
+
+def report_older_files(view: ClusterView) -> Decisions:
+    latest = view.state.revisions.get(view.record.rollout.latest)
+    yield error(
+        "files_behind",
+        f"Another controller has applied revision {latest.number if latest else '?'}, and the "
+        "files here are older or differ, so cron and `run` apply nothing from them. Update them, "
+        "or apply them with `rayherd up`.",
+    )

@@ -27,7 +27,7 @@ def is_busy(view: ClusterView) -> bool:
     ):
         return True
     soaking = view.policy.waits_for_soak and view.sees_ray and bool(canaries(view))
-    if soaking or view.decided(Cancel) or view.seen.awaited_providers:
+    if soaking or view.decided(Cancel) or view.seen.awaited_providers or view.record.build.job:
         return True
     if view.is_wanted and any(is_awaited(view, n) for n in workers_of_an_earlier_head(view)):
         return True

@@ -8,6 +8,7 @@ short_description: Make sure that the node's container runs
 description: It is replaced if it has stopped, or if its image or settings have changed.
 options:
   image: {required: true, description: Its image.}
+  digest: {description: "The image by its digest, which is pulled in place of the tag."}
   pull: {type: bool, description: Pull the image even if the host has it.}
   run_options: {description: Shell text for `docker run`.}
   mounts: {type: list, default: [], description: "The host's `dest` of each is bound to `inside`."}
@@ -29,6 +30,6 @@ class ActionModule(Shell):  # type: ignore[misc, valid-type]
 
     def act(self) -> Any:
         mounts, volumes = self.args["mounts"], self.args["volumes"]
-        self.args["mounts"] = [f"{mount['dest']}:{mount['inside']}" for mount in mounts]
+        self.args["mounts"] = list(dict.fromkeys(f"{m['dest']}:{m['inside']}" for m in mounts))
         self.args["volumes"] = [f"{name}:{path}" for name, path in volumes.items()]
         return super().act()

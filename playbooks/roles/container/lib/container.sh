@@ -8,6 +8,9 @@ run_container() {
     fail "the container must be replaced, which restarts Ray: run \`rayherd up\`"
   fi
   command -v "$engine" >/dev/null || fail "$engine is not installed"
+  if [[ $digest ]] && { [[ $pull ]] || ! "$engine" image inspect "$image" >/dev/null 2>&1 9>&-; }; then
+    image=$digest pull=''
+  fi
   if [[ $pull ]] || ! "$engine" image inspect "$image" >/dev/null 2>&1 9>&-; then
     run_on_host "$engine pull" "$engine pull $(printf %q "$image")"
   fi

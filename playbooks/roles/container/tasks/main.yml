@@ -2,6 +2,7 @@
 - name: Start the container
   container_run:
     image: "{{ rayherd_container.image }}"
+    digest: "{{ rayherd_container.digest }}"
     pull: "{{ rayherd_container.pull }}"
     run_options: "{{ rayherd_container.run_options }}"
     mounts: "{{ rayherd_mounts }}"

@@ -4,11 +4,9 @@ node_has: "{{ node_facts.findings }}"
 node_is_due:
   mounts: "{{ node_has.get('stamp_mounts', '') != rayherd_wanted.mounts }}"
   synced_files: "{{ node_has.get('stamp_synced_files', '') != node_head_checksum }}"
-  # A start may replace the container, and a new one has nothing in it.
   setup: >-
     {{ node_has.get('stamp_setup', '') != rayherd_wanted.setup
-       or node_has.get('stamp_setup_mounts', '') != rayherd_wanted.setup_mounts
-       or (rayherd_has_container and node_must_start) }}
+       or node_has.get('stamp_setup_mounts', '') != rayherd_wanted.setup_mounts }}
   start: "{{ node_must_start }}"
 
 node_must_start: >-

@@ -23,7 +23,7 @@
 
 - name: Forget what was done here, and keep other controllers from starting the cluster again
   rayherd_file:
-    absent: [stamp.mounts, stamp.synced_files, stamp.setup, stamp.setup_mounts, stamp.start, ray.env]
+    absent: [stamp.mounts, stamp.synced_files, stamp.setup, stamp.setup_mounts, stamp.start, ray.env, record]
     dest: down
     content: ""
   when: rayherd_final | bool

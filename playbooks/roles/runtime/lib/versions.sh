@@ -52,3 +52,10 @@ prune_runtimes() {
   find . -maxdepth 1 -name '.partial.*' -mmin +60 -exec rm -rf {} +
   return 0
 }
+
+report_runtimes() {
+  local version
+  for version in "${folder%/*}"/runtimes/*/; do
+    version=${version%/} && echo "rayherd:detail runtime_${version##*/} yes"
+  done
+}

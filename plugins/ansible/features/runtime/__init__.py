@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import platform
+import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
-from rayherd.api import Draft, HostFacts, Instance, NodeType, Step, host_scripts, setting
-from rayherd.plugins.ansible.features.base import Feature, sections
+from rayherd.api import (
+    ClusterSpec,
+    Context,
+    Draft,
+    Instance,
+    NodeType,
+    Step,
+    host_scripts,
+    setting,
+)
+from rayherd.plugins.ansible.features.base import Feature, Need, sections
+from rayherd.plugins.ansible.features.runtime.builder import Builder
+from rayherd.plugins.ansible.features.runtime.locks import FROZEN
+from rayherd.plugins.ansible.features.runtime.peers import from_a_peer, version_of
 from rayherd.plugins.ansible.features.runtime.recipe import (
     ARCHITECTURES,
     DEFAULT_GLIBC,
     GLIBC_VERSIONS,
     Recipe,
+    portable,
 )
 from rayherd.plugins.ansible.features.runtime.requirements import read_requirements
 
@@ -79,7 +95,8 @@ class Runtime(Feature):
             if "runtime" not in draft.config:
                 draft.error(key, "adds to the top-level `runtime`, which is missing.")
             # The config then holds all that a build needs, so an old revision can be built again.
-            section["resolved"] = read_requirements(draft, key, section)
+            lists, folder = read_requirements(draft, key, section), draft.path.absolute().parent
+            section["resolved"] = {n: [portable(t, folder) for t in lists[n]] for n in lists}
         if "runtime" not in draft.config:
             return
         shared = draft.config["runtime"]
@@ -93,19 +110,59 @@ class Runtime(Feature):
                 draft.error(key, "cannot be used with `runtime`. Put the packages in the image.")
 
     def inputs(self, node_type: NodeType) -> object:
-        return self._recipe(node_type.name).digest if "runtime" in self.spec.config else None
+        """What is installed counts, and not how it was asked for."""
+        if "runtime" not in self.spec.config:
+            return None
+        recipe = self._recipe(node_type.name)
+        path = self._builder.path(recipe, max(self._architectures(node_type.name)))
+        return path.name if path else f"unlocked {recipe.digest}"
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def old_inputs(self, node_type: NodeType) -> object:
+        if "runtime" not in self.spec.config:
+            return None
+        return self._recipe(node_type.name).located_in(self.spec.path.parent).digest
+
+    def shared_inputs(self) -> object:
+        """Ray wants the very same versions of itself and of Python on every node."""
+        if not (section := self.spec.config.get("runtime")):
+            return None
+        name = self._builder.lock_names(Recipe.of(section, {}), max(section["architectures"]))[0]
+        locked = re.search(r"/python-(\d[\w.]*)-", self._builder.locks.get(name) or "")
+        return [section["ray"], locked[1] if locked else section["python"]]
+
+    @classmethod
+    def snapshot(cls, spec: ClusterSpec, folder: Path) -> None:
+        if "runtime" in spec.config:
+            runtime = cls(Context(spec, folder))
+            runtime._builder.write_lock(runtime._users(), folder / FROZEN)
+
+    def unbuilt(self) -> str:
+        is_built = all(self._builder.is_built(*build) for build in self._users())
+        return "" if is_built else "its runtime"
+
+    def facts_script(self, instance: Instance) -> str:
+        return "report_runtimes" if "runtime" in self.spec.config else ""
+
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         if "runtime" not in self.spec.config:
             return {}
-        from rayherd.plugins.ansible.features.runtime.builder import Builder
-
-        builder, recipe = Builder(self.spec.name), self._recipe(instance.node_type)
+        recipe, architectures = (
+            self._recipe(instance.node_type),
+            self._architectures(instance.node_type),
+        )
+        paths = {name: self._builder.path(recipe, name) for name in architectures}
+        held = need.facts.details if need.facts else {}
+        # A host that has its runtime needs no archive, and so neither a build nor a network.
+        has_it = all(paths.values()) and any(
+            f"runtime_{version_of(p)}" in held for p in paths.values() if p
+        )
+        for name, path in paths.items():
+            if not path or (need.peers is not None and not has_it):
+                paths[name] = (
+                    path and from_a_peer(path, need, self.spec)
+                ) or self._builder.archive(recipe, name)
         return {
-            "runtime_archives": {
-                architecture: str(builder.archive(recipe, architecture))
-                for architecture in self._architectures(instance.node_type)
-            },
+            "runtime_archives": {name: str(path) for name, path in paths.items()},
             "runtime_glibc": recipe.glibc,
             "runtime_keep": self.spec.config["runtime"].get("keep", _DEFAULT_KEEP),
         }
@@ -118,22 +175,34 @@ class Runtime(Feature):
         return f"{host_scripts.assignments(built_for)}\ncheck_runtime_host"
 
     def build(self) -> Iterator[str]:
-        if "runtime" not in self.spec.config:
-            return
-        from rayherd.plugins.ansible.features.runtime.builder import Builder
-
-        builder = Builder(self.spec.name)
-        users: dict[tuple[Recipe, str], list[str]] = {}
-        for name in self.spec.node_types:
-            for architecture in self._architectures(name):
-                users.setdefault((self._recipe(name), architecture), []).append(name)
-        for (recipe, architecture), names in users.items():
+        builder, users = self._builder, self._users()
+        if users and (names := self.spec.run_options.upgrade) is not None:
+            yield f"Looking for newer versions of {', '.join(names) or 'everything'}..."
+            builder.upgrade(users, names)
+        for (recipe, architecture), types in users.items():
             what = f"Python {recipe.python} with Ray {recipe.ray} for {architecture}"
             if not builder.is_built(recipe, architecture):
                 yield f"Building {what}..."
             size = builder.archive(recipe, architecture).stat().st_size
-            lock = builder.package_lock(recipe, architecture)
-            yield f"{', '.join(names)}: {what}, {size / 1e6:.0f} MB. Locked in {lock}"
+            yield f"{', '.join(types)}: {what}, {size / 1e6:.0f} MB."
+        if users and not self.spec.snapshot_dir:
+            try:
+                builder.write_lock(users)
+                yield f"Locked in {builder.locks.path}"
+            except OSError:
+                yield f"{builder.locks.path} cannot be written, so no clone has the lock."
+
+    @cached_property
+    def _builder(self) -> Builder:
+        return Builder(self.spec)
+
+    def _users(self) -> dict[tuple[Recipe, str], list[str]]:
+        """The node types that need each build."""
+        users: dict[tuple[Recipe, str], list[str]] = {}
+        for name in self.spec.node_types if "runtime" in self.spec.config else ():
+            for architecture in self._architectures(name):
+                users.setdefault((self._recipe(name), architecture), []).append(name)
+        return users
 
     def _recipe(self, node_type: str) -> Recipe:
         return Recipe.of(self.spec.config["runtime"], self._own_section(node_type))

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import re
 import shutil
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from rayherd.api import cache_directory, data_directory, make_private_dir, write_private
+from rayherd.api import ClusterSpec, cache_directory, make_private_dir, write_private
 from rayherd.plugins.ansible.features.base import FeatureError
-from rayherd.plugins.ansible.features.runtime.recipe import ARCHITECTURES, Recipe, short_hash
+from rayherd.plugins.ansible.features.runtime.locks import Locks
+from rayherd.plugins.ansible.features.runtime.recipe import (
+    ARCHITECTURES,
+    Recipe,
+    located,
+    portable,
+    short_hash,
+)
 
 #: Raised when the same locks would give another archive.
 _FORMAT = 1
@@ -22,78 +29,133 @@ _UNUSED_FOR_S = 90 * 24 * 3600
 class Builder:
     """Locks belong to one cluster. Archives are named by their locks, so clusters share them."""
 
-    def __init__(self, cluster_name: str) -> None:
+    def __init__(self, spec: ClusterSpec) -> None:
         self._cache = cache_directory() / "runtimes"
-        self._locks = data_directory(cluster_name) / "locks"
+        self.locks, self._folder = Locks(spec), spec.path.parent
 
-    def package_lock(self, recipe: Recipe, architecture: str) -> Path:
-        return self._locks / f"packages-{recipe.digest}-{architecture}.txt"
+    def lock_names(self, recipe: Recipe, architecture: str) -> tuple[str, str]:
+        """All node types share Python's, because Ray wants the very same Python on every node."""
+        python = f"python-{recipe.python}-glibc-{recipe.glibc}-{architecture}.lock"
+        return python, f"packages-{recipe.digest}-{architecture}.txt"
+
+    def path(self, recipe: Recipe, architecture: str) -> Path | None:
+        """Where its archive is, or would be; None until its versions are locked."""
+        texts = [
+            self.locks.get(self.lock_names(recipe, architecture)[0]),
+            self.packages(recipe, architecture),
+        ]
+        if not all(texts):
+            return None
+        return self._cache / f"{short_hash(_FORMAT, recipe.glibc, recipe.wheels, texts)}.tar.gz"
+
+    def write_lock(self, wanted: Iterable[tuple[Recipe, str]], path: Path | None = None) -> None:
+        """Write the file beside the cluster file, or `path`. Raises OSError."""
+        parts: dict[str, str | None] = {}
+        for recipe, architecture in wanted:
+            python, packages = self.lock_names(recipe, architecture)
+            parts |= {python: self.locks.get(python), packages: self.packages(recipe, architecture)}
+        self.locks.write({name: text for name, text in sorted(parts.items()) if text}, path)
 
     def is_built(self, recipe: Recipe, architecture: str) -> bool:
-        locks = (self._python_lock(recipe, architecture), self.package_lock(recipe, architecture))
-        return all(lock.exists() for lock in locks) and self._path(recipe, architecture).exists()
+        return bool((path := self.path(recipe, architecture)) and path.exists())
 
     def archive(self, recipe: Recipe, architecture: str) -> Path:
         """The archive, which is built first if need be. Only that needs a network."""
         if not self.is_built(recipe, architecture):
-            # The head's job and the workers' both come here, and one of them builds.
-            with FileLock(make_private_dir(self._cache) / "build.lock"):
+            with self._scratch() as scratch:
                 if not self.is_built(recipe, architecture):
-                    self._build_in_scratch_folder(recipe, architecture)
-        path = self._path(recipe, architecture)
+                    self._build(recipe, architecture, scratch)
+        path = self.path(recipe, architecture)
+        assert path
         path.touch()
         return path
 
-    def _build_in_scratch_folder(self, recipe: Recipe, architecture: str) -> None:
-        scratch = self._cache / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)  # A build that was killed leaves it.
-        try:
-            self._build(recipe, architecture, make_private_dir(scratch))
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-        for old in self._cache.glob("*.tar.gz"):
-            if time.time() - old.stat().st_mtime > _UNUSED_FOR_S:
-                old.unlink()
+    def upgrade(self, wanted: Iterable[tuple[Recipe, str]], names: Sequence[str]) -> None:
+        """Lock the newest versions of these packages; with none, of all and of Python."""
+        moving, kept = set(map(_canonical, names)), self._newest_pins().splitlines()
+        if unknown := moving - {_canonical(pin) for pin in kept} - {"python"}:
+            raise FeatureError(f"{min(unknown)} is not in {self.locks.path}, so it has no upgrade.")
+        kept = [pin for pin in kept if moving and _canonical(pin) not in moving]
+        with self._scratch() as scratch:
+            wanted = list(wanted)
+            for recipe, architecture in {a: (r, a) for r, a in wanted}.values():
+                if not moving or "python" in moving:
+                    self._lock_python(recipe, architecture, scratch)
+            for number, (recipe, architecture) in enumerate(wanted):
+                python = self._install_python(recipe, platform.machine(), scratch / str(number))
+                self._lock_packages(recipe, architecture, python, "\n".join(kept))
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        from filelock import FileLock
+
+        # The head's job and the workers' both come here, and one of them builds.
+        with FileLock(make_private_dir(self._cache) / "build.lock"):
+            scratch = self._cache / "scratch"
+            shutil.rmtree(scratch, ignore_errors=True)  # A build that was killed leaves it.
+            try:
+                yield make_private_dir(scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+            for old in self._cache.glob("*.tar.gz"):
+                if time.time() - old.stat().st_mtime > _UNUSED_FOR_S:
+                    old.unlink()
 
     def _build(self, recipe: Recipe, architecture: str, scratch: Path) -> None:
         from rayherd.plugins.ansible.features.runtime import packages, relocation
 
-        if platform.machine() not in ARCHITECTURES:
-            raise FeatureError(f"A runtime cannot be built on a {platform.machine()} controller.")
         # uv has to run a Python, so a build for another architecture needs the controller's too.
-        for needed in {platform.machine(), architecture}:
-            self._install_python(recipe, needed, scratch / needed)
-        python, prefix = scratch / platform.machine() / "bin" / "python", scratch / architecture
-
-        lock = self.package_lock(recipe, architecture)
-        if not lock.exists():
-            write_private(lock, packages.lock(recipe, architecture, python, self._newest_pins()))
-        if not self._path(recipe, architecture).exists():
-            relocation.strip(prefix)
-            packages.install(recipe, architecture, python, lock.read_text("utf-8"), prefix)
+        needed = {platform.machine(), architecture}
+        python = {a: self._install_python(recipe, a, scratch) for a in needed}[platform.machine()]
+        if not self.packages(recipe, architecture):
+            self._lock_packages(recipe, architecture, python, self._newest_pins())
+        path, pinned = self.path(recipe, architecture), self.packages(recipe, architecture)
+        if path and pinned and not path.exists():
+            relocation.strip(prefix := scratch / architecture)
+            here = recipe.located_in(self._folder)
+            packages.install(here, architecture, python, located(pinned, self._folder), prefix)
             relocation.pack(prefix, scratch / "archive")
-            (scratch / "archive").replace(self._path(recipe, architecture))
+            (scratch / "archive").replace(path)
 
-    def _install_python(self, recipe: Recipe, architecture: str, prefix: Path) -> None:
+    def _lock_packages(self, recipe: Recipe, architecture: str, python: Path, kept: str) -> None:
+        from rayherd.plugins.ansible.features.runtime import packages
+
+        text = packages.lock(recipe.located_in(self._folder), architecture, python, kept)
+        self.locks.put(self.lock_names(recipe, architecture)[1], portable(text, self._folder))
+
+    def _lock_python(self, recipe: Recipe, architecture: str, scratch: Path) -> None:
         from rayherd.plugins.ansible.features.runtime import interpreter
 
-        lock, fresh = self._python_lock(recipe, architecture), prefix.with_suffix(".lock")
-        if not lock.exists():
-            interpreter.lock(recipe, architecture, fresh, self._cache / "conda")
-            write_private(lock, fresh.read_text("utf-8"))
-        interpreter.install(lock, prefix, self._cache / "conda")
+        interpreter.lock(recipe, architecture, scratch / "fresh.lock", self._cache / "conda")
+        text = (scratch / "fresh.lock").read_text("utf-8")
+        self.locks.put(self.lock_names(recipe, architecture)[0], text)
+
+    def _install_python(self, recipe: Recipe, architecture: str, scratch: Path) -> Path:
+        from rayherd.plugins.ansible.features.runtime import interpreter
+
+        if platform.machine() not in ARCHITECTURES:
+            raise FeatureError(f"A runtime cannot be built on a {platform.machine()} controller.")
+        name = self.lock_names(recipe, architecture)[0]
+        if not self.locks.get(name):
+            self._lock_python(recipe, architecture, make_private_dir(scratch))
+        write_private(scratch / name, self.locks.get(name) or "")
+        interpreter.install(scratch / name, scratch / architecture, self._cache / "conda")
+        return scratch / architecture / "bin" / "python"
+
+    def packages(self, recipe: Recipe, architecture: str) -> str | None:
+        """Their lock. rayherd 0.1 named it after the folder too, if it had local wheels."""
+        names = (
+            self.lock_names(r, architecture)[1] for r in (recipe, recipe.located_in(self._folder))
+        )
+        text = next(filter(None, map(self.locks.get, names)), None)
+        return text and portable(text, self._folder)
 
     def _newest_pins(self) -> str:
         """So that node types agree on versions, and adding one package upgrades no other."""
-        locks = sorted(self._locks.glob("packages-*.txt"), key=lambda path: path.stat().st_mtime)
-        lines = locks[-1].read_text("utf-8").splitlines() if locks else []
-        return "\n".join(line.split()[0] for line in lines if re.match(r"[\w.-]+==", line))
+        lines = (line for text in self.locks.newest_packages() for line in text.splitlines())
+        pins = (line.split()[0] for line in lines if re.match(r"[\w.-]+==", line))
+        return "\n".join({_canonical(pin): pin for pin in pins}.values())
 
-    def _python_lock(self, recipe: Recipe, architecture: str) -> Path:
-        """All node types share it, because Ray wants the very same Python on every node."""
-        return self._locks / f"python-{recipe.python}-glibc-{recipe.glibc}-{architecture}.lock"
 
-    def _path(self, recipe: Recipe, architecture: str) -> Path:
-        locks = (self._python_lock(recipe, architecture), self.package_lock(recipe, architecture))
-        contents = [lock.read_text("utf-8") for lock in locks]
-        return self._cache / f"{short_hash(_FORMAT, recipe.glibc, recipe.wheels, contents)}.tar.gz"
+def _canonical(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", requirement.partition("==")[0]).lower()

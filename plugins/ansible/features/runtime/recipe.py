@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 #: By `uname -m`, conda's name for the platform.
@@ -13,6 +14,7 @@ ARCHITECTURES = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 #: Those for which uv knows a manylinux platform.
 GLIBC_VERSIONS = ("2.17", "2.28", *(f"2.{minor}" for minor in range(31, 41)))
 DEFAULT_GLIBC = "2.28"
+_CLUSTER_FOLDER = "file://${CLUSTER_FOLDER}/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,14 @@ class Recipe:
             both("wheels"),
         )
 
+    def located_in(self, folder: Path) -> Recipe:
+        """With the paths that uv needs. A recipe itself is the same in every clone."""
+        packages, constraints, options = (
+            tuple(located(line, folder) for line in lines)
+            for lines in (self.packages, self.constraints, self.options)
+        )
+        return replace(self, packages=packages, constraints=constraints, options=options)
+
     @property
     def digest(self) -> str:
         """It ignores spacing, case and order, so that tidying a file restarts nothing."""
@@ -55,3 +65,11 @@ class Recipe:
 
 def short_hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def portable(text: str, folder: Path) -> str:
+    return text.replace(f"{folder.resolve().as_uri()}/", _CLUSTER_FOLDER)
+
+
+def located(text: str, folder: Path) -> str:
+    return text.replace(_CLUSTER_FOLDER, f"{folder.resolve().as_uri()}/")

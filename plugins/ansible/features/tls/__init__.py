@@ -23,7 +23,7 @@ from rayherd.api import (
     read_text,
     setting,
 )
-from rayherd.plugins.ansible.features.base import Feature, FeatureError
+from rayherd.plugins.ansible.features.base import Feature, FeatureError, Need
 from rayherd.plugins.ansible.features.tls.store import CertificateStore
 
 _WARN_BEFORE = timedelta(days=30)
@@ -86,8 +86,12 @@ class Tls(Feature):
         if not self._store:
             return None
         if self.context.starting and not self.context.read_only:
-            self._store.make_authority()
+            self.make_credentials()
         return self._store.identity if self._store.has_authority else "a new CA"
+
+    def make_credentials(self) -> None:
+        if self._store:
+            self._store.make_authority()
 
     def shared_inputs(self) -> object:
         return self._store and ["tls", self._authority_id]
@@ -109,12 +113,14 @@ class Tls(Feature):
         variables = {"tls_authority_id": self._authority_id, "tls_expires": ""}
         return f"{signing}\n{join_file(self.spec, 'env.d/tls.sh', 'tls', 'tls.sh.j2', **variables)}"
 
-    def variables(self, instance: Instance, facts: HostFacts | None) -> dict[str, Any]:
+    def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         if not self._store or not instance.host:
             return {}
         known = (instance.host.address, instance.host.internal_address, *_LOOPBACK)
         names = [name for name in known if re.fullmatch(r"[\w.:-]+", name, re.ASCII)]
-        files = self._store.issue(instance.name, [*names, *(facts.addresses if facts else ())])
+        files = self._store.issue(
+            instance.name, [*names, *(need.facts.addresses if need.facts else ())]
+        )
         generated = self._store.generated_files
         assert self._store.expires
         return {

@@ -80,7 +80,7 @@ class CertificateStore:
 
     def delegate(self, name: str) -> tuple[str, KeyPair]:
         """The CA's certificate, and a new CA below it."""
-        self.make_authority()
+        self._require_authority()
         return self._authority.certificates, self._authority.delegate(name)
 
     @property
@@ -104,7 +104,7 @@ class CertificateStore:
 
     def issue(self, name: str, addresses: Iterable[str]) -> tuple[Path, Path, Path]:
         """The files of the CA's certificate, and of a certificate and key for these addresses."""
-        self.make_authority()
+        self._require_authority()
         names = sorted(set(addresses))
         stem = f"{file_name(name)}-{_hash(names)}"
         folder = self._generation_folder
@@ -121,6 +121,13 @@ class CertificateStore:
                     write_private(key, made.key)
                     write_private(certificate, made.certificate)
         return trusted, certificate, key
+
+    def _require_authority(self) -> None:
+        if not (self._is_operators or self.has_authority):
+            raise FeatureError(
+                "Neither this controller nor the head has the cluster's CA. `rayherd up` makes "
+                "a new one, and restarts every node."
+            )
 
     def _begin_generation(self) -> datetime:
         now = datetime.now(UTC).replace(microsecond=0)

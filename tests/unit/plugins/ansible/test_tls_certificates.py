@@ -14,7 +14,9 @@ from rayherd.plugins.ansible.features.tls.store import CertificateStore
 
 
 def store_of(name, section):
-    return CertificateStore(ClusterSpec(name, Path("cluster.yaml"), {}, {}), section)
+    store = CertificateStore(ClusterSpec(name, Path("cluster.yaml"), {}, {}), section)
+    store.make_authority()
+    return store
 
 
 def handshake(server_files, client_files, name):
@@ -94,3 +96,11 @@ def test_the_heads_ca_takes_the_place_of_another_which_is_kept():
 
     handshake(head, ours.issue("a", ["a"]), "head")
     assert [path.read_text() for path in ours.folder.glob("replaced-*/*.crt")] == [earlier]
+
+
+def test_a_job_makes_no_ca_in_place_of_one_that_is_lost():
+    store = CertificateStore(ClusterSpec("lab", Path("cluster.yaml"), {}, {}), {})
+
+    with pytest.raises(FeatureError, match="`rayherd up` makes a new one"):
+        store.issue("w", ["w"])
+    assert not store.has_authority

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rayherd.api import HostFacts
+from rayherd.plugins.ansible.features.base import Need
 from rayherd.plugins.ansible.features.tls import Tls
 from tests.unit.config.inputs import write
 from tests.unit.plugins.ansible.inputs import installer, problem, stamp
@@ -24,7 +25,8 @@ def openssl_ca(name="ca", *options, key="rsa:2048"):
 
 def head_files(made):
     [head] = [i for i in made.spec.prepared.instances.values() if i.is_head]
-    variables = Tls(made.context).variables(head, HostFacts(addresses=("10.0.0.1",)))
+    (tls := Tls(made.context)).make_credentials()
+    variables = tls.variables(head, Need(HostFacts(addresses=("10.0.0.1",)), (), None, None))
     return [Path(variables[f"tls_{name}"]) for name in ("ca_certificate", "certificate", "key")]
 
 

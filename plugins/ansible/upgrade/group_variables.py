@@ -1,4 +1,4 @@
-"""The variables that the operator gives to groups, as text. Nothing is evaluated or decrypted."""
+"""The operator's group variables as format 2 read them: as text, with nothing evaluated."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from pathlib import Path
 import yaml
 
 from rayherd.api import BadFile, ClusterSpec, TextLoader, read_text
+from rayherd.plugins.ansible.revision.variable_files import (
+    inventory_files,
+    vars_files,
+    vars_folders,
+)
 
 #: The name of a whole encrypted file, which may define anything.
 ENCRYPTED = "*"
-_EXTENSIONS = ("", ".yml", ".yaml", ".json")
 
 
 @dataclass(frozen=True)
@@ -23,35 +27,6 @@ class Definition:
     group: str
     name: str
     text: str
-    #: It comes from a YAML file in `group_vars`, and `text` is a valid file of that kind.
-    from_file: bool = False
-
-
-def vars_folders(spec: ClusterSpec, kind: str = "group_vars") -> list[Path]:
-    """Those beside the inventory, and then those beside the cluster file, which outrank them."""
-    places = [source if source.is_dir() else source.parent for source in spec.inventories]
-    places += [spec.path.parent, spec.path.parent / "playbooks"]
-    return [place / kind for place in dict.fromkeys(places) if (place / kind).is_dir()]
-
-
-def vars_files(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Each file that Ansible reads in `group_vars` or `host_vars`, after its group or host."""
-    for entry in sorted(folder.iterdir()):
-        has_extension = entry.suffix in _EXTENSIONS and not entry.is_dir()
-        for file in sorted(entry.rglob("*")) if entry.is_dir() else [entry]:
-            is_named_right = file == entry or file.suffix in _EXTENSIONS
-            if file.is_file() and is_named_right and not re.fullmatch(r"\..*|.*~", file.name):
-                yield entry.stem if has_extension else entry.name, file
-
-
-def inventory_files(spec: ClusterSpec) -> Iterator[Path]:
-    for source in spec.inventories:
-        for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
-            parts = file.relative_to(source).parts
-            if file.is_file() and not any(
-                re.fullmatch(r"\..*|.*~|(group|host)_vars", p) for p in parts
-            ):
-                yield file
 
 
 def definitions(spec: ClusterSpec) -> list[Definition]:
@@ -65,7 +40,7 @@ def definitions(spec: ClusterSpec) -> list[Definition]:
             if text.startswith("$ANSIBLE_VAULT"):
                 found.append(Definition(group or "all", ENCRYPTED, text))
             elif group:
-                found += _in_mapping(group, yaml.compose(text, TextLoader), text, from_file=True)
+                found += _in_mapping(group, yaml.compose(text, TextLoader), text)
             elif re.search(r"(?m)^\[.+:vars\]", text):
                 found += _in_ini(text)
             elif "vars" in text:
@@ -87,15 +62,12 @@ def read_by(
     return [definition for definition in candidates if definition.name in words]
 
 
-def _in_mapping(
-    group: str, node: object, text: str, from_file: bool = False
-) -> Iterator[Definition]:
+def _in_mapping(group: str, node: object, text: str) -> Iterator[Definition]:
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         source = " " * key.start_mark.column + text[key.start_mark.index : value.end_mark.index]
         # A block's end mark lies after the comments that follow it.
         source = re.sub(r"(\n\s*(#.*)?)+\Z", "", textwrap.dedent(source))
-        has_alias = bool(re.search(r"(?<!\S)[*&]\w", source))
-        yield Definition(group, str(key.value), source, from_file and not has_alias)
+        yield Definition(group, str(key.value), source)
 
 
 def _in_groups(node: object, text: str) -> Iterator[Definition]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from rayherd.plugins.ansible.revision import fingerprints
 from rayherd.plugins.ansible.revision.fingerprints import AnsibleInputs
 from rayherd.plugins.ansible.revision.inputs import Inputs
 from rayherd.plugins.ansible.revision.mount_hashes import file_hash
+from rayherd.plugins.ansible.upgrade.format_2 import OldInputs
 
 _OLD_STAMPS = "old_stamps"
 _FILES_OF_PHASE = {
@@ -19,17 +21,19 @@ _FILES_OF_PHASE = {
 }
 
 
-def note_old_stamps(inputs: Inputs, context: Context, mounts: str) -> None:
+def note_old_stamps(inputs: Inputs, context: Context, mounts: Callable[[], str]) -> None:
     """Store, once, the old and the new hashes of the same files, before they are edited again."""
     if _OLD_STAMPS in context.storage:
         return
     pairs = {}
     for name, node_type in inputs.spec.node_types.items():
-        own = inputs.of(node_type)
-        if any(own.values()) or _empty_phase_files(inputs):
-            both = (_old_inputs(inputs, node_type), fingerprints.operator_inputs(own))
+        if any(OldInputs(inputs).of(node_type).values()) or _empty_phase_files(inputs):
+            old = _old_inputs(inputs, node_type)
             pairs[name] = [
-                asdict(fingerprints.wanted(inputs.spec, node_type, mounts, i, {})) for i in both
+                asdict(
+                    fingerprints.stamp_of(inputs.spec, node_type, mounts(), old, {}, as_spelt=True)
+                ),
+                asdict(OldInputs(inputs).stamp(node_type, mounts(), {})),
             ]
     context.storage[_OLD_STAMPS] = pairs
 

@@ -1,0 +1,1 @@
+"""The hashes that earlier releases left on hosts, so that an upgrade restarts nothing."""
