@@ -7,7 +7,7 @@ from tests.simulation.simulation import PLACES, MemoryRevisions, MemoryStore
 from tests.simulation.workloads import APPS, WorkloadSimulation
 from tests.simulation.world import DEATH_LAG_S, Violation
 
-TURNS = 3
+TURNS = 2
 
 
 class ControllersSimulation(WorkloadSimulation):

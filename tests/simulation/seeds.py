@@ -4,7 +4,7 @@ import contextlib
 import sys
 from unittest import mock
 
-from rayherd.reconciler import head_record, passes
+from rayherd.reconciler import head_record, housekeeping, passes
 from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
 from tests.simulation.simulation import PlainSeal, Simulation
@@ -21,6 +21,7 @@ def without_files():
     with (
         mock.patch.object(passes.inventory_file, "write", lambda *_: None),
         mock.patch.object(passes.Pass, "inventory", lambda _: {}),
+        mock.patch.object(housekeeping, "add_usage", lambda *_: None),
         mock.patch.object(head_record, "Seal", PlainSeal),
         mock.patch.object(PlainSeal, "specs", []),
     ):

@@ -14,9 +14,10 @@ import tarfile
 
 import pytest
 
-from tests.rack.rack import UID, USER
+from tests.rack.rack import CONTROLLER_ADDRESS, UID, USER
 
 IMAGE = "localhost/ray:1"
+REGISTRY = f"{CONTROLLER_ADDRESS}:5000"
 #: What rootless podman keeps running for a user, with or without containers.
 PAUSE = "podman"
 
@@ -48,7 +49,7 @@ def install_engine(rack, index, images=(IMAGE,)):
         cd /etc/containers
         echo {shlex.quote(settings)} >containers.conf
         echo {shlex.quote(policy)} >policy.json
-        printf '[[registry]]\\nlocation = "localhost:5000"\\ninsecure = true\\n' >registries.conf
+        printf '[[registry]]\\nlocation = "{REGISTRY}"\\ninsecure = true\\n' >registries.conf
         install -d -m 700 -o {UID} -g {UID} /run/user/{UID}
         """,
         root=True,

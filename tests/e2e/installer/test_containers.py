@@ -88,12 +88,11 @@ def test_a_container_is_replaced_when_its_image_or_options_change_and_not_otherw
     assert restart() == first
 
     import_image(bench.rack, 1, OTHER, edition="moved")
-    second = restart()
-    assert (second != first, inside(bench, "cat /edition")) == (True, "moved")
+    assert restart() == first, "a repair keeps the image, wherever its tag has moved"
 
     set_docker(bench, run_options=["--shm-size=96m"])
     assert "restarts Ray" in bench.failure(1, steps=("setup",)).summary
-    assert restart() != second
+    assert (restart() != first, inside(bench, "cat /edition")) == (True, "moved")
     assert inside(bench, "df -m --output=size /dev/shm | tail -1") == "96"
 
 

@@ -119,7 +119,7 @@ def test_a_mount_that_cannot_be_written_is_reported_with_the_cause(bench):
     assert (result.failure.step, result.failure.exit_code) == ("mounts", 12)
     assert result.failure.summary == "task 'Copy the file mounts' exited with 12"
     assert "Permission denied" in bench.log(1)
-    assert not result.facts.stamp.mounts
+    assert result.facts.stamp.mounts == "lost"
     assert (bench.read(1, f"{bench.name}.set-up"), bench.running(1)) == (None, [])
 
 

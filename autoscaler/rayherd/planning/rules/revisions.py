@@ -125,7 +125,7 @@ def revision_for_new_nodes(view: ClusterView, node_type: str) -> Revision:
 
 def rollout_target(view: ClusterView, node_type: str) -> Revision:
     """The revision to which the workers of this type are being brought."""
-    if view.record.rollout.halt or needs_up(view, node_type):
+    if view.record.rollout.halt or view.seen.unbuilt or needs_up(view, node_type):
         return known_good(view, node_type) or view.seen.latest
     return view.seen.latest
 
