@@ -79,6 +79,7 @@ class Cluster:
             self._open_store(loaded_before)
             self._use(loaded_before, error)
         self.link = GcsLink(Ssh(self.spec), self.paths, remember=not self._read_only)
+        self.token = Token(lambda: self.spec)
 
     @property
     def spec(self) -> ClusterSpec:
@@ -262,10 +263,7 @@ class Cluster:
             loaded, self.paths, self.store, self._read_only, self._refresh, starting
         )
         self.revisions = Revisions(self.plugins, self._revision_files)
-        self.problems, self.token = (
-            (*self._name_warnings, *loaded.problems),
-            Token(lambda: self.spec),
-        )
+        self.problems = (*self._name_warnings, *loaded.problems)
         self.file_error = file_error
 
     @property

@@ -45,6 +45,9 @@ _DYNAMIC_TTL_S = 60
 _TIMEOUT_S = 50
 _PASSWORD = re.compile(r"(\w*_)?pass(wd|word|phrase)?", re.IGNORECASE)
 
+#: By cache file. One command makes several installers, and may not be allowed to delete the file.
+_forgotten_at: dict[Path, float] = {}
+
 Values = dict[str, Any]
 
 
@@ -70,10 +73,9 @@ class Variables:
     def __init__(self, context: Context) -> None:
         self._context, self._spec = context, context.spec
         self._cache = context.directory / "variables.json"
-        self._afresh = False
 
     def forget_dynamic(self) -> None:
-        self._afresh = True
+        _forgotten_at[self._cache] = time.time()
         vars(self).pop("kept", None)
 
     def read_by(self, host: str, names: Set[str]) -> Values:
@@ -99,7 +101,8 @@ class Variables:
     def kept(self) -> Listing:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             kept = msgspec.json.decode(self._cache.read_bytes(), type=Listing)
-            is_recent = 0 <= time.time() - kept.made_at < _DYNAMIC_TTL_S and not self._afresh
+            oldest = max(time.time() - _DYNAMIC_TTL_S, _forgotten_at.get(self._cache, 0.0))
+            is_recent = oldest <= kept.made_at <= time.time()
             if kept.basis == self._basis and (is_recent or not self._is_dynamic):
                 return kept
         return Listing()

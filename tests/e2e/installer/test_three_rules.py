@@ -85,9 +85,11 @@ class Controller:
         job = Path(tempfile.mkdtemp(dir=self.folder))
         sources = MountSources(mounts.Mounts(installer.context), prober, [], job)
         ours, *peers = (Instance(n, "w", host=Host(n, n, local=True)) for n in ("w1", "w2"))
-        with mock.patch.object(sources, "_intact", return_value=set()):
-            with mock.patch.dict(os.environ, HOME=str(peer)):
-                sources.provide(ours, peers if peer else [])
+        with (
+            mock.patch.object(sources, "_intact", return_value=set()),
+            mock.patch.dict(os.environ, HOME=str(peer)),
+        ):
+            sources.provide(ours, peers if peer else [])
         variables = {"manifest": sources.host_manifest(False), "folder": "."}
         script = host_scripts.script("follow_manifest", variables)
         home.mkdir(exist_ok=True)
