@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from tests.e2e.features.torch_environment import torch_python
 from tests.e2e.scenario import Scenario
-from tests.rack.lab import HEAD_START, RAYHERD, WORKER_START
+from tests.rack.lab import HEAD_START, RAYHERD, WORKER_START, eventually
 from tests.rack.rack import TOOLS, UID, USER
 from tests.unit.config.inputs import LOCAL
 
@@ -219,6 +220,35 @@ def undoing_a_change_of_runtime_sends_nothing_and_old_ones_are_pruned(lab):
 
     lab.run("exec", "--workers", "python -c 'import inflection'")
     assert versions(lab, 1) == both and both.keys() == {*first, *versions(lab, 0)}
+
+
+@scenario.step
+def a_repair_takes_the_runtime_from_a_running_node_when_the_controller_has_lost_it(lab):
+    lab.up()
+    cache, before = lab.rack.home / ".cache", versions(lab, 0)
+    cache.unlink()
+    lab.rack.sh(1, "pkill -x raylet; rm -r .rayherd/lab/runtimes")
+
+    try:
+        eventually(lambda: lab.run("reconcile", expect=None) and len(lab.raylets()) == 2, 200)
+    finally:
+        shutil.rmtree(cache, ignore_errors=True)
+        cache.symlink_to(TOOLS / "runtime-cache")
+
+    assert versions(lab, 1).keys() <= before.keys()
+
+
+@scenario.step
+def cron_stops_nothing_for_a_new_ray_or_a_runtime_that_cannot_be_built(lab):
+    raylets = lab.raylets()
+    lab.edit(runtime={**RUNTIME, "ray": "2.60.0"})
+    assert "rayherd up" in lab.run("reconcile", "--wait", expect=None).text
+
+    lab.edit(runtime={**RUNTIME, "packages": ["no-such-package-anywhere"]})
+    eventually(lambda: "cannot be built" in lab.run("reconcile", expect=None).text, timeout=120)
+
+    assert lab.raylets() == raylets
+    lab.edit(runtime=RUNTIME)
 
 
 @scenario.step
