@@ -110,7 +110,7 @@ def test_edits_and_removals_are_followed_and_what_others_have_deployed_stays(lab
     assert answer(lab).startswith("ahoy ")
     assert "sleep 987" in lab.rack.processes(0).values()
 
-    lab.edit(apps=None)
+    lab.edit(apps={})
     lab.run("reconcile", "--wait")
     eventually(lambda: list(serve_api(lab)["applications"]) == ["theirs"])
     assert answer(lab, "/theirs") == before

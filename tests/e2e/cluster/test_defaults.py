@@ -97,6 +97,7 @@ def the_actor_outlasts_the_reboot_even_of_a_controller_that_has_lost_everything(
 def a_new_controller_adopts_it_and_can_start_a_worker(lab):
     lose_the_controller(lab)
     assert lab.json("plan")["ended_work"] == {}
+    lab.run("reconcile", "--wait")
     lab.edit(workers=[1, 2])
 
     lab.run("reconcile", "--wait")

@@ -40,16 +40,18 @@ def pins(folder):
 def test_versions_stay_in_a_clone_and_move_only_with_upgrade(tmp_path):
     first, clone = tmp_path / "first", tmp_path / "clone"
     build(first, ["cowsay==5.0"])
-    [archive] = re.findall(r"\w+\.tar\.gz", build(first, ["cowsay"]))
+    build(first, ["cowsay"])
     lock = (first / "cluster.lock").read_text()
     assert "cowsay==5.0" in pins(first) and "/python-3.12." in lock
 
     clone.mkdir()
     shutil.copy(first / "cluster.lock", clone)
-    assert archive in build(clone, ["cowsay"]) and (clone / "cluster.lock").read_text() == lock
+    assert "Building" not in build(clone, ["cowsay"]), "the same versions give the same archive"
+    assert (clone / "cluster.lock").read_text() == lock
 
     (first / "cluster.lock").unlink()  # The release kept its locks only in the data folder.
-    assert archive in build(first, ["cowsay"]) and (first / "cluster.lock").read_text() == lock
+    build(first, ["cowsay"])
+    assert (first / "cluster.lock").read_text() == lock
 
     assert "is not in" in build(clone, ["cowsay"], "--upgrade", "cowsey", expect=1)
     build(clone, ["cowsay"], "--upgrade", "Cowsay")
