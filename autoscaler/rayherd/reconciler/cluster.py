@@ -13,7 +13,7 @@ from rayherd.api import Draft, Ssh
 from rayherd.config.extra_vars import read_extra_vars
 from rayherd.config.loader import BadInput, Loaded, load, name_in, parse, with_plugins
 from rayherd.jobs.control import Jobs
-from rayherd.model.events import Problem, Severity
+from rayherd.model.events import Notice, Problem, Severity
 from rayherd.model.passes import Plan, Policy
 from rayherd.model.spec import ClusterSpec, RunOptions
 from rayherd.model.state import ClusterRecord, ClusterState
@@ -294,11 +294,16 @@ class Cluster:
     def _settled(self, make_pass: Callable[[], Pass]) -> Pass:
         """Begin a pass again for as long as the head has news."""
         self.store.refresh()
+        earlier: tuple[Notice, ...] = ()
         for _ in range(_MOST_TRIES):
             try:
-                return self._with_usable_files(make_pass)
-            except NewerRecord:
+                result = self._with_usable_files(make_pass)
+            except NewerRecord as news:
+                earlier += news.notices
                 self.reload()
+            else:
+                notices = (*earlier, *result.plan.notices)
+                return replace(result, plan=replace(result.plan, notices=notices))
         raise ConnectionError("Another controller keeps changing the cluster's record. Try again.")
 
     def _with_usable_files(self, make_pass: Callable[[], Pass]) -> Pass:

@@ -37,6 +37,9 @@ _LIMITS = frozenset({"min_workers", "max_workers"})
 class NewerRecord(Exception):
     """The head had news, so the pass has to begin again."""
 
+    #: What the next pass would no longer find out.
+    notices: tuple[Notice, ...] = ()
+
 
 class RecordInUse(Exception):
     """Another controller has just written the record, or has the lease."""

@@ -19,7 +19,7 @@ from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.drivers import tell_drivers
-from rayherd.reconciler.head_record import RecordInUse, write_record
+from rayherd.reconciler.head_record import NewerRecord, RecordInUse, write_record
 from rayherd.reconciler.housekeeping import (
     clean_up,
     keep_log_of_halt,
@@ -86,7 +86,11 @@ class Pass:
 def decide(adapters: Adapters, policy: Policy) -> Pass:
     """Observe and decide, but change nothing."""
     state, notices = read_state(adapters)
-    seen = Observation(adapters, state, policy, notices).snapshot()
+    try:
+        seen = Observation(adapters, state, policy, [*notices]).snapshot()
+    except NewerRecord as news:
+        news.notices = tuple(notices)
+        raise
     spec = adapters.plugins.installer.spec
     _refuse_a_namesake(spec, state, seen)
     if adapters.plugins.provider.watch_only:
