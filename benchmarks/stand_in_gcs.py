@@ -25,18 +25,24 @@ RAYLETS = ip_address("127.1.0.1")
 class Handler(grpc.GenericRpcHandler):
     def __init__(self, fixed):
         self.fixed = fixed
-        self.nodes = []
+        self.nodes, self.values = [], {}
 
     def service(self, call):
-        def answer(_, context):
+        def answer(request, context):
             if "authorization" not in dict(call.invocation_metadata):
                 context.abort(grpc.StatusCode.UNAUTHENTICATED, "InvalidAuthToken")
-            return self.reply(call.method.rpartition("/")[2])
+            return self.reply(call.method.rpartition("/")[2], request)
 
         return grpc.unary_unary_rpc_method_handler(answer)
 
-    def reply(self, method):
+    def reply(self, method, request):
         nodes = list(self.nodes)
+        if method == "InternalKVPut":
+            entry = message("PutRequest").FromString(request)
+            self.values[entry.key] = entry.value
+        if method == "InternalKVGet":
+            value = self.values.get(message("GetRequest").FromString(request).key)
+            return message("GetReply")(value=value).SerializeToString()
         if method == "GetClusterResourceState":
             state = {"session": SESSION, "nodes": nodes}
             return self.fixed or message("StateReply")(state=state).SerializeToString()

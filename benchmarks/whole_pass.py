@@ -1,19 +1,20 @@
 """One whole `rayherd reconcile`, start-up included, on large simulated clusters and large mounts.
 
-The cluster file, the state and the gRPC calls are real; a stand-in GCS lists the nodes, all busy,
-and 100,000 pending requests in 50 shapes.
+In the large clusters, a stand-in GCS lists the nodes, all busy, and 100,000 pending requests in 50
+shapes. The mounts are on a real head, beside another that the last release has started.
 """
 
 import argparse
+import contextlib
+import io
 import os
 import random
 import subprocess
 import time
 from ipaddress import ip_address
-from pathlib import Path
 
 from benchmarks import stand_in_gcs
-from benchmarks.harness import give_token, median, show
+from benchmarks.harness import RELEASED, give_token, in_turns, median, show, stock_lab
 from benchmarks.launch import idle_reconcile
 from benchmarks.stand_in_gcs import SESSION
 from rayherd.model.machines import LaunchRequest
@@ -23,7 +24,7 @@ from rayherd.model.state import ClusterRecord, ClusterState, Intent, Scope
 from rayherd.ray_client.gcs_messages import message
 from rayherd.reconciler.cluster import Cluster
 from tests.rack.lab import Lab
-from tests.rack.rack import CONTROLLER_ADDRESS, Rack
+from tests.rack.rack import Rack
 
 BUSY = 1
 
@@ -32,7 +33,7 @@ def pretend_to_be_up(lab, size):
     """Write the state of a running cluster, and return what its GCS would answer."""
     # No such addresses exist on the rack, and a pass that changes nothing contacts none.
     workers = [str(ip_address("10.78.0.1") + number) for number in range(size - 1)]
-    lab.config["provider"] = {"type": "local", "head_ip": CONTROLLER_ADDRESS, "worker_ips": workers}
+    lab.config["provider"]["worker_ips"] = workers
     lab.edit(tls=False)
     os.environ["XDG_STATE_HOME"] = str(lab.state_home)
     draw, now, reply = random.Random(0), time.time(), message("StateReply")()
@@ -76,55 +77,64 @@ def pretend_to_be_up(lab, size):
         )
         cluster.store.commit(ClusterState(), ClusterState(record, nodes))
     reply.state.session = SESSION
-    for shape in range(50 if size > 1 else 0):
+    for shape in range(50):
         resources = {"CPU": 1 + shape % 10, "memory": (1 + shape // 10) * 1e9}
         reply.state.requests.add(request={"resources": resources}, count=2000)
     return reply.SerializeToString()
 
 
-def one_case(name, size, rounds, prepare=lambda lab: None):
-    with Rack(0) as rack:
+def many_nodes(size, rounds):
+    with Rack(1) as rack:
         lab = Lab(rack)
         give_token(lab)
-        prepare(lab)
         (rack.folder / "state").write_bytes(pretend_to_be_up(lab, size))
-        stand_in = rack.on_controller(
-            *stand_in_gcs.COMMAND, "--state", rack.folder / "state", cwd=Path.cwd()
-        )
+        stand_in = ["nsenter", f"--net=/run/netns/{rack.namespace(0)}", *stand_in_gcs.COMMAND]
+        stand_in += ["--state", rack.folder / "state"]
         with subprocess.Popen(stand_in, stdout=subprocess.PIPE) as gcs:
             try:
                 gcs.stdout.readline()
-                runs = [idle_reconcile(lab) for _ in range(1 + rounds)][1:]
+                runs = [idle_reconcile(lab) for _ in range(2 + rounds)][2:]
             finally:
                 gcs.kill()
     seconds, megabytes = zip(*runs, strict=True)
-    return show(
-        {"case": name, "nodes": size, "seconds": median(seconds), "mb": round(max(megabytes))}
-    )
+    show({"case": "nodes", "nodes": size, "seconds": median(seconds), "mb": round(max(megabytes))})
+
+
+def no_files(lab):
+    (lab.folder / "app").mkdir()
 
 
 def many_files(lab):
     for number in range(10_000):
         lab.write(f"app/{number % 100}/{number}.txt", str(number))
-    mount(lab)
 
 
 def one_large_file(lab):
-    with lab.write("app/large", "").open("wb") as file:
-        file.truncate(2 * 2**30)
-    mount(lab)
+    """The host has it already, as copying it would show nothing here."""
+    made = "mkdir app && truncate -s 2G app/large && touch -d @1000000000 app/large"
+    subprocess.run(made, shell=True, cwd=lab.folder, check=True)
+    lab.rack.sh(0, made)
 
 
-def mount(lab):
-    time.sleep(0.2)
-    lab.edit(file_mounts={"~/app": "app"})
+def with_a_mount(name, rounds, fill):
+    with Rack(1, "full") as ours, Rack(1, "full") as theirs:
+        labs = {"rayherd": stock_lab(ours), "release": stock_lab(theirs)}
+        labs["release"].command = RELEASED
+        for lab in labs.values():
+            fill(lab)
+            lab.edit(file_mounts={"~/app": "app"}, soak_seconds=1)
+            with contextlib.redirect_stdout(io.StringIO()):
+                lab.up()
+            idle_reconcile(lab)
+        show({"case": name, **in_turns(labs, rounds, lambda way: idle_reconcile(labs[way])[0])})
 
 
-def measure(rounds=5, sizes=(1000, 2500, 5000, 10_000)):
-    rows = [one_case("nodes", size, rounds) for size in sizes]
-    rows.append(one_case("a mount of 10,000 files", 1, rounds, many_files))
-    rows.append(one_case("a mount of 2 GB", 1, rounds, one_large_file))
-    return rows
+def measure(rounds, sizes):
+    with_a_mount("an empty mount", 3 * rounds, no_files)
+    with_a_mount("a mount of 10,000 files", 3 * rounds, many_files)
+    with_a_mount("a mount of 2 GB", 3 * rounds, one_large_file)
+    for size in sizes:
+        many_nodes(size, rounds)
 
 
 if __name__ == "__main__":

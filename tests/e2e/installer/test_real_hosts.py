@@ -113,7 +113,7 @@ def test_a_bashrc_that_prints_is_named_when_it_breaks_a_copy(bench):
         result = bench.attempt(1)[1]
 
     assert "~/.bashrc" in result.failure.summary
-    assert not result.facts.stamp.mounts
+    assert result.facts.stamp.mounts == "lost"
 
 
 @pytest.mark.parametrize("place", ["first", "last"], ids=["in every shell", "if interactive"])
