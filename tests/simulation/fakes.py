@@ -114,6 +114,8 @@ class FakeInstaller(Installer):
 
     def pins(self, nodes, key, afresh):
         now = {"mount": self._world.mounted, "secret A": self._world.secret}
+        if not (self.spec.pins or any(m.record for m in self._world.machines.values())):
+            self._world.deployed.add(now["mount"])  # Nothing tells of an earlier one.
         pins = {**now, **self.spec.pins, **(now if afresh else {})}
         return {"first secret A": pins["secret A"], **pins}
 

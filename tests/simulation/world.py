@@ -108,6 +108,7 @@ class World:
             stamp=machine.stamp,
             has_processes=machine.has_processes,
             gcs_port=6379 if runs_gcs else None,
+            gcs_keeps_state=bool(self.keeps_state and self.stored_session) or None,
             foreign_ray=not machine.ours,
             downed=machine.downed,
             resources={"CPU": CPUS},
@@ -139,6 +140,7 @@ class World:
             raise Violation(f"touched {machine.instance.id}, which is another cluster's")
         raylet, serves = machine.raylet, self.is_serving(machine)
         waits = raylet and self.keeps_state and self.session is None
+        waits = waits and raylet.session == self.stored_session
         if (serves or waits) and not machine.botched:
             if waits and not self.may_disrupt(machine):
                 raise Violation("a worker was stopped while the head was away")

@@ -27,6 +27,7 @@ class HeadRecord:
     intent: Intent = field(default_factory=Intent)
     has_current_defaults: bool = False
     edition: str = ""
+    last_stopped: tuple[str, ...] = ()
     pins: Mapping[str, str] = field(default_factory=dict)
     rollout: Rollout = field(default_factory=Rollout)
     revisions: Mapping[str, RevisionRecord] = field(default_factory=dict)

@@ -102,6 +102,8 @@ class ClusterRecord:
     #: A hash of the files that the cluster follows, and of this controller's when it last did.
     edition: str = ""
     own_edition: str = ""
+    #: The ids of the machines that were stopped last. No other controller takes that for a death.
+    last_stopped: tuple[str, ...] = ()
     cordons: Cordons = field(default_factory=Cordons)
     rollout: Rollout = field(default_factory=Rollout)
     #: The workers' recent deaths.

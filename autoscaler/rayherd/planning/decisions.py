@@ -98,6 +98,7 @@ class RecordChanges(TypedDict, total=False):
     pins: Mapping[str, str]
     edition: str
     own_edition: str
+    last_stopped: tuple[str, ...]
     rollout: Rollout
     deaths: tuple[Death, ...]
     repair_halt: RepairHalt | None

@@ -15,7 +15,7 @@ from rayherd.planning.clock import shifted
 from rayherd.planning.cordons import cordon_events
 
 #: The fields that `ClusterRecord` has under the same name, and those that `ClusterState` has.
-_OF_THE_RECORD = ("has_current_defaults", "edition", "pins", "rollout")
+_OF_THE_RECORD = ("has_current_defaults", "edition", "pins", "rollout", "last_stopped")
 _TABLES = ("revisions", "apps")
 
 

@@ -31,6 +31,8 @@ from rayherd.state.store import StateError
 #: The keys of `Store.memory`: the record as it was last read or written; the head's Ray node and
 #: the time when its disk was last read; and the counter that its disk was seen to have.
 _BASE, _READ_UNDER, READ_AT, _ON_DISK = "record", "record_head", "record_read_at", "record_on_disk"
+#: This controller's own editions in those writes that it has not seen to end.
+_BEGUN = "record_begun"
 _LIMITS = frozenset({"min_workers", "max_workers"})
 
 
@@ -90,6 +92,7 @@ def write_record(
     signature = seal.sign(_overrides(record)) if record.intent.overrides else ""
     record = replace(record, counter=counter, written_at=now, signature=signature)
     text, notices = msgspec.json.encode(record).decode(), list[Notice]()
+    memory[_BEGUN] = sorted({*memory.get(_BEGUN, ()), state.record.own_edition})
     if head and has_a_disk:
         files: dict[str, str | None] = dict.fromkeys(sealed.values())
         for revision_id, name in sealed.items():
@@ -106,7 +109,7 @@ def write_record(
         if not is_written:
             memory[_READ_UNDER] = ""
             raise RecordInUse
-    memory.update({_BASE: text, _ON_DISK: counter})
+    memory.update({_BASE: text, _ON_DISK: counter, _BEGUN: []})
     adapters.link.ask(lambda gcs: gcs.store_record(text))
     return notices
 
@@ -127,6 +130,8 @@ def _take_in(
         limits = {key: n for key, n in given if key in _LIMITS and n in allowed}
         theirs = replace(theirs, intent=replace(theirs.intent, overrides=limits))
     after, events = take_in(state, base, theirs, adapters.clock(), began)
+    if theirs.edition and theirs.edition in memory.get(_BEGUN, ()):  # We were killed meanwhile.
+        after = replace(after, record=replace(after.record, own_edition=theirs.edition))
     adapters.store.commit(state, after, events)
     memory[_BASE] = msgspec.json.encode(theirs).decode()
     if not _has_a_disk(adapters, head):

@@ -13,8 +13,11 @@ from rayherd.planning.decisions import SIZES, Decisions, IgnoreRayNode, UpdateNo
 from rayherd.planning.lifecycle.rejoin import works_with_the_head
 from rayherd.planning.ownership import head_address
 from rayherd.planning.rules.revisions import revision_of
-from rayherd.planning.transitions import fail, is_overdue, move
+from rayherd.planning.transitions import fail, is_overdue, move, retire
 from rayherd.planning.view import ClusterView, RaySeen
+
+_STOPS_KEPT = 500
+_STOPPED = (Phase.STOPPING, Phase.RELEASING)
 
 
 def record_session(view: ClusterView) -> Decisions:
@@ -43,6 +46,17 @@ def record_exits(view: ClusterView) -> Decisions:
     for node in view.ray.state.nodes if exited and isinstance(view.ray, RaySeen) else ():
         if node.node_id in exited and node.status is not RayStatus.DEAD:
             yield IgnoreRayNode(node.node_id)
+
+
+def record_stops(view: ClusterView) -> Decisions:
+    if not (view.is_wanted and view.sees_ray):
+        return
+    known = view.record.last_stopped
+    phases = {node.instance.id: node.phase for node in view.nodes() if node.instance}
+    stopping = (n.instance.id for n in view.workers(*_STOPPED) if n.instance)
+    ids = (key for key in (*known, *stopping) if phases.get(key, Phase.RELEASING) in _STOPPED)
+    if (stopped := tuple(dict.fromkeys(ids))[-_STOPS_KEPT:]) != known:
+        yield update_record(last_stopped=stopped)
 
 
 def follow_joins(view: ClusterView) -> Decisions:
@@ -95,8 +109,10 @@ def _was_restarted(view: ClusterView, node: Node, alive: RayNode) -> bool:
 def detect_dead_nodes(view: ClusterView) -> Decisions:
     for node in _settled(view, Phase.RUNNING) if view.sees_ray else ():
         alive = view.alive(node)
+        if alive is None and node.instance and node.instance.id in view.record.last_stopped:
+            yield from retire(view, node, StopReason.RETIRED, "another controller has stopped it")
         # One that joined an earlier head has not died; it is restarted.
-        if alive is None and (node.is_head or node.ray.epoch == view.record.epoch):
+        elif alive is None and (node.is_head or node.ray.epoch == view.record.epoch):
             node = node.with_ray(died_at=view.now)
             yield move(view, node, Phase.LOST, "Ray no longer lists it alive")
         elif alive and alive.node_id != node.ray.node_id:
