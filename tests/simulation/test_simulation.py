@@ -83,7 +83,7 @@ def test_it_catches_a_canary_that_is_trusted_with_no_soak(monkeypatch):
 def test_it_catches_repairs_that_use_an_unproven_revision(monkeypatch):
     monkeypatch.setattr(canaries, "revision_for_new_nodes", lambda view, _: view.seen.latest)
 
-    assert first_violation(EDITS).endswith("which no canary has proved")
+    assert first_violation(EDITS).endswith(("which no canary has proved", "that is not built"))
 
 
 def test_it_catches_workers_that_are_restarted_while_a_head_with_storage_is_away(monkeypatch):

@@ -55,8 +55,10 @@ class Fleet:
     @property
     def blind_spot(self) -> str:
         """Why there may be nodes that are not listed here; empty if there are none."""
-        seen = self._result.seen
-        if seen.instances is not None and (self.is_up or self._result.plan.observed.nodes):
+        seen, result = self._result.seen, self._result
+        # A head that only a probe has found says nothing of its workers.
+        are_known = result.before.nodes or (result.plan.observed.nodes and not seen.found)
+        if seen.instances is not None and (self.is_up or are_known):
             return ""
         failures = [look.failure for look in seen.probes.values() if look.failure]
         reasons = [f"The head {failure.summary}" for failure in failures]

@@ -264,6 +264,7 @@ def cron_never_restarts_a_healthy_head(lab):
 
     assert lab.raylets() == raylets
     lab.edit(head_start_ray_commands=commands)
+    lab.run("reconcile", "--wait")
 
 
 @scenario.step

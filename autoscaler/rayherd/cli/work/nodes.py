@@ -43,7 +43,8 @@ def get_worker_ips(options: Namespace) -> int:
 
 
 def kill_random_node(options: Namespace) -> int:
-    with target_of(options).open_to_change(sets_up=False) as cluster:
+    target = target_of(options)
+    with target.open_to_change(sets_up=False, read_only=True) as cluster:
         fleet = Fleet.of(cluster)
         running = [worker for worker in fleet.all_workers() if worker in fleet.serving]
         if not running:
@@ -54,7 +55,8 @@ def kill_random_node(options: Namespace) -> int:
         traits = cluster.plugins.traits_of(victim.provider)
         if options.hard and not traits.reuses_hosts:
             # Behind the state's back, so that the next pass meets it as it would a real loss.
-            cluster.plugins.ask_provider(lambda p: p.terminate([victim.id]), victim.provider)
+            with target.open(sets_up=False) as writable:
+                writable.plugins.ask_provider(lambda p: p.terminate([victim.id]), victim.provider)
         elif traits.starts_ray or not cluster.plugins.installer.manages_hosts:
             raise Refused("This cluster's nodes start Ray themselves. Use --hard.")
         elif not cluster.plugins.ask_installer(lambda i: i.kill_ray(victim, options.hard)):
