@@ -17,7 +17,16 @@ import time
 from pathlib import Path
 
 from benchmarks import stand_in_gcs
-from benchmarks.harness import RELEASED, by_hand, in_turns, show, side_by_side, ssh_arguments, timed
+from benchmarks.harness import (
+    PLAIN,
+    RELEASED,
+    by_hand,
+    in_turns,
+    show,
+    side_by_side,
+    ssh_arguments,
+    timed,
+)
 from tests.rack.lab import RAYHERD, Lab
 from tests.rack.rack import CONTROLLER_ADDRESS, USER, Rack
 
@@ -37,6 +46,11 @@ def with_rayherd(lab, cap_s, setup=SETUP):
     )
     with contextlib.redirect_stdout(io.StringIO()):
         lab.up(timeout=cap_s)
+
+
+def with_plain_rayherd(lab, cap_s):
+    lab.edit(**PLAIN)
+    with_rayherd(lab, cap_s)
 
 
 def with_the_release(lab, cap_s):
@@ -84,6 +98,7 @@ def with_ansible(lab, cap_s):
 
 WAYS = {
     "rayherd": with_rayherd,
+    "plain": with_plain_rayherd,
     "release": with_the_release,
     "floor": with_ssh,
     "ansible": with_ansible,
@@ -186,7 +201,7 @@ def measure(rounds, sizes, delays, ansible_cap):
         for hosts in sizes:
             run = functools.partial(one_run, hosts=hosts, delay_ms=delay_ms)
             row = {"hosts": hosts, "delay_ms": delay_ms}
-            row |= in_turns(("floor", "release", "rayherd"), rounds, run)
+            row |= in_turns(("floor", "release", "plain", "rayherd"), rounds, run)
             if ansible_cap:
                 row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
                 row["ansible"] = one_run("ansible", hosts, delay_ms, row["ansible_cap_s"])

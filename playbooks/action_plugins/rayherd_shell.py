@@ -139,16 +139,17 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         """Those that are due, whose roles all precede this task's, and that no tag has cut."""
         roles = [role for role in self._task.get_play().get_roles() if not role.from_include]
         own = getattr(self._task._role, "_uuid", None)
-        earlier = roles[: next((n for n, role in enumerate(roles) if role._uuid == own), 0)]
+        place = next((n for n, role in enumerate(roles) if role._uuid == own), 0)
+        tags = [set(role.tags) for role in roles]
         chosen = set(self.task_vars["ansible_run_tags"])
         skipped = set(self.task_vars["ansible_skip_tags"]) - set(constants.TAGS_SKIP)
         skipped -= set(self.task_vars.get("rayherd_unused_tags", ()))
-        listed = {tag for role in roles for tag in role.tags}
+        listed = set().union(*tags)
         # A tag of the operator's may be on a task of any phase.
         if skipped - listed or context.CLIARGS.get("start_at_task"):
             return []
-        ran = [r for r in earlier if chosen & {"all", *r.tags} and skipped.isdisjoint(r.tags)]
-        unfinished = {tag for role in roles if role not in ran for tag in role.tags}
+        left_out = (each for each in tags[:place] if skipped & each or not chosen & {"all", *each})
+        unfinished = set().union(*left_out, *tags[place:])
         due = set(self.task_vars.get("rayherd_steps", ())) & listed - unfinished
         return [phase for phase in self.task_vars["rayherd_wanted"] if phase in due]
 

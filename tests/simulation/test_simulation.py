@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import pytest
+
 from rayherd.model.demand import RayState
 from rayherd.model.spec import ClusterSpec
+from rayherd.model.state import Scope
 from rayherd.planning import planner
 from rayherd.planning.apps import changes
 from rayherd.planning.disruption import budget
@@ -14,9 +17,10 @@ from rayherd.reconciler import observe, passes
 from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
 from tests.simulation.fakes import FakeInstaller
-from tests.simulation.seeds import kind_of, violations
+from tests.simulation.seeds import kind_of, violations, without_files
 from tests.simulation.simulation import Simulation
 from tests.simulation.workloads import WorkloadSimulation
+from tests.simulation.world import Violation
 
 
 def test_the_invariants_hold():
@@ -106,10 +110,24 @@ def test_it_catches_a_plan_that_leaves_out_the_workers(monkeypatch):
     assert first_violation(EDITS).endswith("which its plan had left out")
 
 
+def lose_the_workers_while_the_head_is_away():
+    simulation = next(s for s in map(Simulation, range(0, 100, 2)) if s.world.keeps_state)
+    world = simulation.world
+    with without_files():
+        simulation.command(Scope.FULL)
+        simulation.settle()
+        for machine in sorted(world.serving(), key=lambda machine: not machine.instance.is_head):
+            world.cut_power(machine, 10 if machine.instance.is_head else 1000)
+        for _ in range(60):
+            simulation.tick(5)
+
+
 def test_it_catches_a_restored_node_that_is_taken_for_alive(monkeypatch):
+    lose_the_workers_while_the_head_is_away()
     monkeypatch.setattr(rejoin, "works_with_the_head", lambda *_: True)
 
-    assert first_violation(FAULTS).startswith("it was called healthy")
+    with pytest.raises(Violation, match="it was called healthy"):
+        lose_the_workers_while_the_head_is_away()
 
 
 def test_it_catches_a_job_that_is_run_again_against_its_restart_policy(monkeypatch):

@@ -227,7 +227,7 @@ def a_repair_takes_the_runtime_from_a_running_node_when_the_controller_has_lost_
     lab.up()
     cache, before = lab.rack.home / ".cache", versions(lab, 0)
     cache.unlink()
-    lab.rack.sh(1, f"kill -KILL {lab.raylets()[1]}; rm -r .rayherd/lab/runtimes")
+    lab.rack.sh(1, f"kill -KILL {lab.raylets()[1]}; rm -r .rayherd/lab")
 
     try:
         eventually(lambda: lab.run("reconcile", expect=None) and len(lab.raylets()) == 2, 200)

@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 
 from rayherd.model.apps import AppPhase, AppRecord
 from rayherd.model.cordons import Cordon, CordonKind, Cordons
+from rayherd.model.demand import RayStatus
 from rayherd.model.head_record import HeadRecord
+from rayherd.model.node import StopReason
+from rayherd.model.phases import Phase
 from rayherd.model.revisions import Rollout, RolloutHalt
 from rayherd.model.state import ClusterRecord, ClusterState, Intent, Scope
 from rayherd.planning.head_record import record_of, take_in
+from tests.unit.planning.builders import Scene, phases
 
 NOW = 1000.0
 UP = Intent(Scope.FULL, 100.0)
@@ -71,3 +75,17 @@ def test_a_record_from_a_clock_that_is_ahead_does_not_outrank_the_current_comman
     theirs = HeadRecord(written_at=NOW + 3600, intent=Intent(Scope.FULL, NOW + 3590))
 
     assert 0 < merged(ClusterState(), HeadRecord(), theirs).record.intent.since < NOW - 1
+
+
+def test_workers_that_another_controller_has_stopped_have_not_died():
+    first = Scene("abcd", min_workers=1).in_ray("abc", RayStatus.DEAD)
+    first.update("abc", phase=Phase.STOPPING, since=first.now, stop_reason=StopReason.RETIRED)
+    second = Scene("abcd", min_workers=1).in_ray("abc", RayStatus.DEAD)
+    assert second.plan().state.record.repair_halt, "without the record, it looks like an outage"
+    theirs = record_of(first.plan().state, {})
+
+    second.record = merged(second.state(), record_of(second.state(), {}), theirs).record
+
+    result = second.plan()
+    assert phases(result) == dict.fromkeys("abc", "stopping")
+    assert not (result.state.record.deaths or result.state.backoffs)
