@@ -131,7 +131,8 @@ def _take_in(
         theirs = replace(theirs, intent=replace(theirs.intent, overrides=limits))
     after, events = take_in(state, base, theirs, adapters.clock(), began)
     if theirs.edition and theirs.edition in memory.get(_BEGUN, ()):  # We were killed meanwhile.
-        after = replace(after, record=replace(after.record, own_edition=theirs.edition))
+        record = replace(after.record, edition=theirs.edition, own_edition=theirs.edition)
+        after = replace(after, record=record)
     adapters.store.commit(state, after, events)
     memory[_BASE] = msgspec.json.encode(theirs).decode()
     if not _has_a_disk(adapters, head):
