@@ -158,7 +158,7 @@ DECIDE: Stages = {
         results.start_checks,
         builds.start_build,
         changes.deploy_apps,  # After the nodes: a head that is to restart gets none.
-        liveness.record_stops,
+        liveness.remember_stopped_workers,
     ),
     "report what is still wrong": (
         notices.report_infeasible_demand,

@@ -48,14 +48,16 @@ def record_exits(view: ClusterView) -> Decisions:
             yield IgnoreRayNode(node.node_id)
 
 
-def record_stops(view: ClusterView) -> Decisions:
+def remember_stopped_workers(view: ClusterView) -> Decisions:
     if not (view.is_wanted and view.sees_ray):
         return
     known = view.record.last_stopped
-    phases = {node.instance.id: node.phase for node in view.nodes() if node.instance}
-    stopping = (n.instance.id for n in view.workers(*_STOPPED) if n.instance)
-    ids = (key for key in (*known, *stopping) if phases.get(key, Phase.RELEASING) in _STOPPED)
-    if (stopped := tuple(dict.fromkeys(ids))[-_STOPS_KEPT:]) != known:
+    stopping = [n.instance.id for n in view.workers(*_STOPPED) if n.instance]
+    if not (known or stopping):
+        return
+    in_use = {n.instance.id for n in view.nodes() if n.instance and n.phase not in _STOPPED}
+    ids = dict.fromkeys(key for key in (*known, *stopping) if key not in in_use)
+    if (stopped := tuple(ids)[-_STOPS_KEPT:]) != known:
         yield update_record(last_stopped=stopped)
 
 
