@@ -4,13 +4,14 @@
 
 # The one shell of all the operator's commands: a login, interactive bash. It runs the text on
 # descriptor 6, with 7, 8 and 9 as its streams. The login scripts get this shell's own streams.
+# Their aliases are off until the text turns them on, for the operator's own words.
 login_shell() {
   # shellcheck disable=SC2016
   exec bash --login -i -c '
     source ~/.bashrc 2>/dev/null
     set +m; trap : INT; export OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore
     IFS= read -r -d "" rayherd_text <&6
-    (exec <&7 >&8 2>&9 6<&- 7<&- 8>&- 9>&-; set --; eval "$rayherd_text")' bash "$@"
+    (exec <&7 >&8 2>&9 6<&- 7<&- 8>&- 9>&-; set --; shopt -u expand_aliases; eval "$rayherd_text")' bash "$@"
 }
 
 # in_login_shell [WORD...]: run the text on standard input. The words may enter a container first.
@@ -134,7 +135,7 @@ run_commands() {
 
 # run_on_host TITLE COMMAND: a command of ours that may be slow, or holds the operator's shell text.
 run_on_host() {
-  local status trouble conda_env='' venv=''
+  local status trouble conda_env='' venv='' is_ours=yes
   try_command "$1" host "$2"
   [[ ! $trouble ]] || fail "$1 $trouble" 0 "$status"
 }

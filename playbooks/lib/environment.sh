@@ -82,6 +82,8 @@ wrap_command() {
   if [[ ${1,,} =~ ray.*[[:space:]]stop && ! $1 =~ $piped_into ]]; then
     add_call skip_ray_stop && text+=$'\n'
   fi
+  # The login's aliases and functions are for the operator's commands, and not for rayherd's.
+  if [[ $is_ours ]]; then text+=$'unset -f $(compgen -A function)\n'; else text+=$'shopt -s expand_aliases\n'; fi
   printf -v quoted %q "$1"
   text+="eval -- $quoted"
 }

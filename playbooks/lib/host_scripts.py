@@ -15,8 +15,8 @@ from typing import Any
 PLAYBOOKS = Path(__file__).parents[1]
 # A script is read whole first, so that no command can eat the rest. Only with -N does bash read a
 # pipe in blocks.
-READ_SCRIPT = 'LC_ALL=C read -r -N {} rayherd_script; eval "$rayherd_script" </dev/null'
-READ_AND_RUN = f"exec bash -c '{READ_SCRIPT.format(2**30)}'"
+_READ_SCRIPT = 'LC_ALL=C read -r -N {} rayherd_script; eval "$rayherd_script" </dev/null'
+READ_AND_RUN = f"exec bash -c '{_READ_SCRIPT.format(2**30)}'"
 #: A ~/.bashrc that starts another shell would hand the script to that one.
 GUARD = '[ -n "${rayherd_script+set}" ] || exit 1'
 _FUNCTION = re.compile(r"^(\w+)\(\) (?:[{(]\n.*?^[})]|[^\n]*)$", re.MULTILINE | re.DOTALL)
@@ -49,6 +49,11 @@ def script(text: str, variables: Mapping[str, Any], playbooks: Path = PLAYBOOKS)
     # The login scripts may have left a line unfinished.
     lines = [GUARD, "echo; echo rayherd:shell yes", assignments(variables)]
     return "\n".join([*lines, "home=$PWD folder=$PWD/$folder", with_functions(text, playbooks)])
+
+
+def with_input(script: bytes) -> str:
+    """In place of READ_AND_RUN. The script reads what follows it from descriptor 7."""
+    return f"exec bash -c 'exec 7<&0; {_READ_SCRIPT.format(len(script))}'"
 
 
 def with_functions(text: str, playbooks: Path = PLAYBOOKS) -> str:

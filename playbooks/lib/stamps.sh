@@ -58,6 +58,7 @@ report_stamps() {
     read_stamp "$name"
     # What was copied outlasts a reboot, and has to go if the mounts have.
     [[ $name != mounts || $hash || ! -s $folder/copied ]] || hash=lost
+    [[ $name != setup || ! $hash || ! $setup_is_lost ]] || hash=lost
     echo "rayherd:stamp_$name $hash"
     # Format 3 came with the defaults of rayherd 0.2. A reboot does not void that.
     { read -r _ _ format <"$folder/stamp.$name"; } 2>/dev/null || continue

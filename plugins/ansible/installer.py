@@ -194,7 +194,7 @@ class AnsibleInstaller(Installer):
     def export(self, instances: Sequence[Instance], directory: Path) -> Sequence[str]:
         from rayherd.plugins.ansible.run.export import Export
 
-        return Export(self._desired(instances, directory), directory).write()
+        return Export(self._desired(instances, directory, is_export=True), directory).write()
 
     def selection(self, instances: Sequence[Instance]) -> tuple[set[str], set[Step]]:
         lines: list[str] = []
@@ -245,7 +245,9 @@ class AnsibleInstaller(Installer):
             inventory = self._desired(instances, make_private_dir(Path(folder, "run")))
             Play(inventory, "site.yml", token, secrets).run(arguments, on_event)
 
-    def _desired(self, instances: Sequence[Instance], folder: Path) -> DesiredInventory:
+    def _desired(
+        self, instances: Sequence[Instance], folder: Path, is_export: bool = False
+    ) -> DesiredInventory:
         """For a run in which the playbook itself finds out what is due."""
         from concurrent.futures import ThreadPoolExecutor
 
@@ -257,7 +259,7 @@ class AnsibleInstaller(Installer):
         def member(instance: Instance) -> Member:
             probe = self._prober.probe(instance, head)
             instance, facts = replace(instance, host=probe.host), probe.outcome.facts
-            need = Need(facts, (), self._prober.ssh, folder)
+            need = Need(facts, (), self._prober.ssh, folder, is_export)
             variables = self._variables(instance, need) | variables_from(probe.found)
             if (restart := self.spec.run_options.restart.get(instance.id)) is not None:
                 variables["rayherd_restart"] = restart

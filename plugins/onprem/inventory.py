@@ -12,6 +12,7 @@ from typing import Any
 from rayherd.api import AnsibleConfig, Draft, Problem, Severity
 from rayherd.plugins.onprem.ansible_tools import AnsibleTools, BadInventory
 from rayherd.plugins.onprem.answers import InventoryCache
+from rayherd.plugins.onprem.labels import TypedLabels
 from rayherd.plugins.onprem.screening import screen
 from rayherd.plugins.onprem.sources import Sources, TooManyFiles
 
@@ -32,6 +33,7 @@ _VARIABLES = {
     "ray_labels": ("ray_labels",),
 }
 _SPELLINGS = {spelling for spellings in _VARIABLES.values() for spelling in spellings}
+_CACHE_FORMAT = 2
 _KEY = ("provider", "inventory")
 
 
@@ -84,7 +86,7 @@ class _Parsed(Inventory):
         self._tools = AnsibleTools(ansible, sources, self._folder)
         variables = sorted(item for item in os.environ.items() if item[0].startswith("ANSIBLE_"))
         settings = ansible.path and ansible.path.read_bytes()
-        self._basis = (sources.digest, settings, variables, _VARIABLES)
+        self._basis = (sources.digest, settings, variables, _VARIABLES, _CACHE_FORMAT)
         answers = InventoryCache(draft.cache_dir, (self._folder, paths), self._basis)
         found = answers.get(self._list, sources.dynamic, self._came_from_a_vault)
         self.groups, self.hosts = found["groups"], found["hosts"]
@@ -137,7 +139,11 @@ class _Parsed(Inventory):
         if Sources.gather(sources.paths, self._folder).digest != sources.digest:
             message = "changed while it was being read. Try again."
             raise BadInventory([Problem(Severity.ERROR, str(sources.paths[0]), None, "", message)])
-        return _needed(listing) | {"warnings": [(w.file, w.line, w.message) for w in warnings]}
+        found, typed = _needed(listing), TypedLabels([*sources.host_files, *sources.vars_files])
+        for variables in found["hosts"].values():
+            if isinstance(labels := variables.get("ray_labels"), dict):
+                variables["typed_labels"] = typed.of(labels)
+        return found | {"warnings": [(w.file, w.line, w.message) for w in warnings]}
 
     def _came_from_a_vault(self, found: Mapping[str, Any]) -> bool:
         """Whether a host's value is in none of the files that anyone can read."""

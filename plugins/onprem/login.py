@@ -11,6 +11,7 @@ from typing import Any
 
 from rayherd.api import AnsibleConfig, Draft, Host
 from rayherd.plugins.onprem.inventory import Inventory
+from rayherd.plugins.onprem.labels import as_text
 
 _ADDRESS = re.compile(r"[\w:][\w.:%-]*", re.ASCII)
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):(\d+)")
@@ -98,8 +99,14 @@ class Logins:
             key_file=key_file,
             local=connection == "local",
             resources=_resources(variables),
-            labels={str(k): _label(v) for k, v in _mapping(variables, "ray_labels").items()},
+            labels=variables.get("typed_labels")
+            or {str(k): as_text(v) for k, v in _mapping(variables, "ray_labels").items()},
         )
+
+    def old_labels(self, name: str) -> dict[str, str]:
+        """Those with which rayherd 0.1 started the host."""
+        labels = _mapping(self._inventory.hosts.get(name, {}), "ray_labels")
+        return {str(k): "None" if v is None else as_text(v) for k, v in labels.items()}
 
     @property
     def _checking_is_set(self) -> bool:
@@ -132,10 +139,6 @@ def _advice(address: str) -> str:
     if re.search(r"\[\w+:\w+\]", address):
         return " Ranges work in an inventory only."
     return " List one host per item." if re.search(r"\w[, ]+\w", address) else ""
-
-
-def _label(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _as_options(words: list[str]) -> list[str]:

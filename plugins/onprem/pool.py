@@ -36,6 +36,15 @@ class Pool:
     instances: dict[str, Instance] = field(default_factory=dict)
     #: The inventory's groups.
     groups: dict[str, list[str]] = field(default_factory=dict)
+    #: By host name, where they differ: the labels that a cluster of rayherd 0.1 runs with.
+    old_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def as_of_0_1(self) -> Pool:
+        instances = dict(self.instances)
+        for name, labels in self.old_labels.items():
+            if host := instances[name].host:
+                instances[name] = replace(instances[name], host=replace(host, labels=labels))
+        return replace(self, instances=instances)
 
 
 def read_pool(draft: Draft) -> Pool:
@@ -64,7 +73,11 @@ def read_pool(draft: Draft) -> Pool:
         return Pool()
     if not inventory.render(name for listing in listings.values() for name, _ in listing):
         return Pool()
-    pool = Pool(_instances(draft, listings, Logins(draft, inventory, ansible)), inventory.groups)
+    logins = Logins(draft, inventory, ansible)
+    pool = Pool(_instances(draft, listings, logins), inventory.groups)
+    for name, instance in pool.instances.items():
+        if instance.host and instance.host.labels != (old := logins.old_labels(name)):
+            pool.old_labels[name] = old
     _fill_counts(draft, pool, own_types)
     _check_head_address(draft, pool)
     for group, names in pool.groups.items():

@@ -59,7 +59,8 @@ class OnPremProvider(Provider):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._pool: Pool = self.spec.prepared
+        pool: Pool = self.spec.prepared
+        self._pool = pool.as_of_0_1() if self.spec.old_defaults else pool
         self._storage = context.storage
         self._power = Power(context, self._pool) if "power" in self.spec.provider else None
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayherd.api import BadFile, Draft, KeyPath, read_text, read_yaml, setting
+import yaml
+
+from rayherd.api import BadFile, Draft, KeyPath, read_text, setting
 from rayherd.config.health_checks import NAME_RULES
+from rayherd.config.yaml_file import parse_part
 from rayherd.model.apps import App, Restart
 from rayherd.model.events import Problem, Severity
 
@@ -65,14 +70,39 @@ def _app(draft: Draft, name: str, entry: Mapping[str, Any]) -> App:
         folder = draft.local_path(str(text))
         if draft.check_files and draft.sets_up and not folder.is_dir():
             draft.error((*key, "working_dir"), f"{text} is not a folder.")
-    if isinstance(variables := runtime_env.get("env_vars"), dict):
-        runtime_env["env_vars"] = {str(k): str(value) for k, value in variables.items()}
-    serve, runtime_env = _as_json([serve, runtime_env])
+    as_given = _as_json(runtime_env)
+    serve, runtime_env = _map_variables(_as_json([serve, runtime_env]), _as_text)
     command, restart = entry.get("job", ""), Restart(entry.get("restart", Restart.ON_FAILURE))
     # A folder counts by its contents, which are read only when it is to be deployed.
     digest = _digest(command, serve, runtime_env, True if folder else text)
-    former_digest = _digest(command, serve, runtime_env, text)
-    return App(name, digest, command, serve, runtime_env, folder, restart, former_digest)
+    former = (as_given, _map_variables(as_given, _as_0_1_read))
+    former_digests = tuple(_digest(command, serve, each, text) for each in former)
+    return App(name, digest, command, serve, runtime_env, folder, restart, former_digests)
+
+
+def _map_variables(value: Any, convert: Callable[[Any], str]) -> Any:
+    """With that applied to the values of every `env_vars`, however deep."""
+    if isinstance(value, list):
+        return [_map_variables(item, convert) for item in value]
+    if not isinstance(value, dict):
+        return value
+    mapped = {name: _map_variables(item, convert) for name, item in value.items()}
+    if "env_vars" in value and isinstance(variables := value["env_vars"] or {}, dict):
+        mapped["env_vars"] = {name: convert(item) for name, item in variables.items()}
+    return mapped
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _as_0_1_read(value: object) -> str:
+    """If it had no quotes, YAML made a number, a boolean or nothing of it."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"[\w.+-]{1,100}", value)
+    with contextlib.suppress(yaml.YAMLError, ValueError):
+        read = yaml.safe_load(str(value)) if is_plain else value
+        return str(value if isinstance(read, list) else read)
+    return str(value)
 
 
 def _digest(*parts: object) -> str:
@@ -118,7 +148,7 @@ def _read_file(draft: Draft, key: KeyPath, text: str) -> object:
     path = draft.local_path(text)
     try:
         draft.texts[f"the Serve file of {key[1]}"] = read_text(path)
-        return read_yaml(path) or {}
+        return parse_part(path, key) or {}
     except BadFile as error:
         if draft.sets_up and error.line:
             draft.problems.append(Problem(Severity.ERROR, str(path), error.line, "", str(error)))

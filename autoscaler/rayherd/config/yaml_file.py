@@ -15,20 +15,14 @@ from rayherd.files.reading import YamlLoader
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {f"{_TAG}{name}" for name in ("str", "timestamp", "value", "merge")}
 _TYPED_TAGS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
+_TEXTS_OF_AN_APP = ("env_vars", "label_selector")
 _LONGEST_NUMBER = 100
 _MAX_VALUES = 50_000
 
 
 def parse(path: Path) -> Draft:
     """Read a cluster file into a draft that is not yet validated. Raises BadFile."""
-    text = read_text(path)
-    try:
-        root = _compose(text)
-    except yaml.MarkedYAMLError as error:
-        raise _explain(error, text) from error
-    except yaml.reader.ReaderError as error:
-        line = text.encode().count(b"\n", 0, error.position) + 1
-        raise BadFile("holds a control character. Is it a text file?", line) from error
+    root = _root(text := read_text(path))
     if not isinstance(root, yaml.MappingNode):
         what = "is empty" if root is None else "is not a mapping of keys to values"
         raise BadFile(f"{what}. `rayherd init` writes a cluster file to start from.", 1)
@@ -36,6 +30,22 @@ def parse(path: Path) -> Draft:
     reader.draft.config = reader.value(root, ())
     reader.draft.texts["the cluster file"] = text
     return reader.draft
+
+
+def parse_part(path: Path, key: KeyPath) -> Any:
+    """A file's value, read as if it stood at that key of a cluster file. Raises BadFile."""
+    root = _root(read_text(path))
+    return root and _Reader(path).value(root, key)
+
+
+def _root(text: str) -> yaml.Node | None:
+    try:
+        return _compose(text)
+    except yaml.MarkedYAMLError as error:
+        raise _explain(error, text) from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise BadFile("holds a control character. Is it a text file?", line) from error
 
 
 # A command reads the file once for the cluster's name and again for the rest.
@@ -108,7 +118,8 @@ def _stays_text(key: KeyPath) -> bool:
     """Here 3.10, 0755 and `no` mean what they say, not 3.1, 493 and false."""
     is_label = len(key) == 4 and key[::2] == ("available_node_types", "labels")
     is_variable = key[:-1] == ("environment", "variables")
-    return is_label or is_variable or key[-2:] == ("auth", "host_key_checking")
+    is_of_an_app = key[:1] == ("apps",) and len(key) > 3 and key[-2] in _TEXTS_OF_AN_APP
+    return is_label or is_variable or is_of_an_app or key[-2:] == ("auth", "host_key_checking")
 
 
 def _text(node: yaml.ScalarNode) -> str:
@@ -137,7 +148,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> BadFile:
     elif "mapping values" in problem:
         hint = "If the value holds ': ', put it in quotes; else check the indentation."
     elif "another document" in problem:
-        hint = "A cluster file is one document; is this a Kubernetes manifest?"
+        hint = "It must be one document; is this a Kubernetes manifest?"
     else:
         hint = "Check the quotes, brackets and indentation here and just above."
     return BadFile(f"is not valid YAML: {problem}. {hint}", number)

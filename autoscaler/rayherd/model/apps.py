@@ -30,8 +30,8 @@ class App:
     #: A folder on the controller, which is uploaded.
     working_dir: Path | None = None
     restart: Restart = Restart.ON_FAILURE
-    #: The digest that rayherd 0.1 gave it, in which the spelling of `working_dir` counted.
-    former_digest: str = ""
+    #: Those that rayherd 0.1 may have given it, in which the spelling of `working_dir` counted.
+    former_digests: tuple[str, ...] = ()
 
     @property
     def is_job(self) -> bool:

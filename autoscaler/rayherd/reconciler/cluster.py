@@ -236,7 +236,7 @@ class Cluster:
             deployed = self.store.load("apps").apps
         except Damaged:
             return
-        kept = {(name, d) for name, a in spec.apps.items() for d in (a.digest, a.former_digest)}
+        kept = {(name, d) for name, a in spec.apps.items() for d in (a.digest, *a.former_digests)}
         touched = [name for name, app in deployed.items() if (name, app.digest) not in kept]
         before = stored.texts if touched and (stored := self._stored_latest()) else {}
         for name, text in spec.texts.items():

@@ -17,7 +17,7 @@ from rayherd.files.folders import state_directory
 from rayherd.files.writing import write_private
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
-from rayherd.playbooks.lib.host_scripts import READ_AND_RUN, READ_SCRIPT
+from rayherd.playbooks.lib.host_scripts import READ_AND_RUN, with_input
 from rayherd.ssh.capture import Result, capture
 
 # Once no login has begun or ended for this long, those left are probably to dead hosts.
@@ -102,9 +102,8 @@ class Ssh:
         connection has ended.
         """
         text = script.encode(errors="surrogateescape")
-        remote = f"exec bash -c 'exec 7<&0; {READ_SCRIPT.format(len(text))}'"
         process = subprocess.Popen(
-            self.command(host, remote),
+            self.command(host, with_input(text)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

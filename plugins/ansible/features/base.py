@@ -38,6 +38,8 @@ class Need:
     ssh: Ssh
     #: A private folder that lasts as long as the job.
     folder: Path
+    #: The variables are for a later run, by which time the host may have lost what it has now.
+    is_export: bool = False
 
 
 class Feature:

@@ -65,12 +65,11 @@ class Relay:
 
     def _lacks(self, member: Member, payload: Payload) -> set[str]:
         """By rsync's own test: size and time. A host that does not answer is left out."""
-        asked = [payload.unless] if payload.unless else list(payload.files)
-        call = shlex.join(["report_files", payload.targets[member.name], *asked])
+        call = shlex.join(["report_files", payload.targets[member.name], *payload.files])
         done = self._ssh.run(member.host, f"{self._functions}\n{call}")
         answer = host_scripts.findings(done.stdout)["files"]
         listing = os.fsdecode(base64.b64decode(answer[-1][1:])) if answer else ""
-        if not answer or (payload.unless and listing):
+        if not answer:
             return set()
         has = set(listing.split("\0"))
         return {

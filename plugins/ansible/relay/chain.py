@@ -55,7 +55,7 @@ class Chain:
         key = Ed25519PrivateKey.generate()
         self._variables = {
             "staging_name": f".rayherd-relay-{secrets.token_hex(8)}",
-            "kilobytes": str(payload.size(names) // 1024),
+            "kilobytes": str(payload.size(names) // 1024 + payload.unpacked_kb),
             "key": key.private_bytes(
                 serialization.Encoding.PEM,
                 serialization.PrivateFormat.OpenSSH,

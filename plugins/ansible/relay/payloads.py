@@ -23,8 +23,8 @@ class Payload:
     files: Mapping[str, Path]
     #: By host: the target folder, from the home folder.
     targets: Mapping[str, str]
-    #: A host that has this name in its target folder needs nothing.
-    unless: str = ""
+    #: The room that a host needs besides, to unpack them.
+    unpacked_kb: int = 0
 
     @cached_property
     def stats(self) -> dict[str, os.stat_result]:
@@ -66,12 +66,17 @@ def _mounts(inventory: DesiredInventory, members: list[Member]) -> Iterator[Payl
 
 
 def _runtimes(inventory: DesiredInventory, members: list[Member]) -> Iterator[Payload]:
-    users: dict[str, dict[str, str]] = {}
-    for member in members:
-        # Among several archives, only the role finds out which one fits the host.
-        if len(archives := list(member.variables.get("runtime_archives", {}).values())) == 1:
-            cluster_folder = posixpath.dirname(inventory.prober.node(member.instance)["folder"])
-            users.setdefault(archives[0], {})[member.name] = f"{cluster_folder}/runtimes"
-    for archive, targets in users.items():
-        version = Path(archive).name.removesuffix(".tar.gz")
-        yield Payload(archive, {"runtime.tar.gz": Path(archive)}, targets, unless=version)
+    users: dict[tuple[str, int], dict[str, str]] = {}
+    # Only a host that lacks its runtime has this variable.
+    for member in (m for m in members if "runtime_kilobytes" in m.variables and m.facts):
+        assert member.facts
+        variables, architecture = member.variables, member.facts.details["runtime_architecture"]
+        archive = variables.get("runtime_difference", {}).get("archive")
+        key = (
+            archive or variables["runtime_archives"][architecture],
+            variables["runtime_kilobytes"],
+        )
+        cluster_folder = posixpath.dirname(inventory.prober.node(member.instance)["folder"])
+        users.setdefault(key, {})[member.name] = f"{cluster_folder}/runtimes"
+    for (archive, kilobytes), targets in users.items():
+        yield Payload(archive, {"runtime.tar.gz": Path(archive)}, targets, kilobytes)

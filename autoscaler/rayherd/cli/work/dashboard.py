@@ -16,7 +16,7 @@ from rayherd.operations.sessions.session import forwarding
 
 _DEFAULT_PORT = 8265
 # It ends with its standard input, so the forward cannot outlive this process.
-_HOLD = """echo; (: </dev/tcp/localhost/$0) 2>/dev/null || echo rayherd:closed yes
+_HOLD = """echo; (: </dev/tcp/localhost/$0) 2>/dev/null || echo rayherd:closed yes; \
 echo rayherd:ready yes; read"""
 
 

@@ -33,14 +33,15 @@ for rayherd_file in /dev/shm /tmp ~ ''; do
   command rm -f "$rayherd_file"
 done"""
 #: Writes standard input to ~/$0. A file of that name is kept, unless an upload has made it.
+#: It is one line, as tcsh takes no newline within quotes.
 UPLOAD = """\
-cd && mkdir -p -m 700 .rayherd .rayherd/.submitted && new=.rayherd/.submitted/$0.$$ || exit
-cat >"$new" && sum=$(cksum <"$new") || exit
-if [ -e "./$0" ] && old=$(cksum <"./$0") && [ "$old" != "$sum" ] &&
-  [ "$old" != "$(cat ".rayherd/.submitted/$0" 2>/dev/null)" ]; then
-  cp -f --backup=numbered "./$0" "./$0" && printf '\\nrayherd:kept yes\\n' || exit
-fi
-cat "$new" >"./$0" && rm "$new" && echo "$sum" >".rayherd/.submitted/$0"
+cd && mkdir -p -m 700 .rayherd .rayherd/.submitted && new=.rayherd/.submitted/$0.$$ || exit; \
+cat >"$new" && sum=$(cksum <"$new") || exit; \
+if [ -e "./$0" ] && old=$(cksum <"./$0") && [ "$old" != "$sum" ] && \
+  [ "$old" != "$(cat ".rayherd/.submitted/$0" 2>/dev/null)" ]; then \
+  cp -f --backup=numbered "./$0" "./$0" && echo && echo rayherd:kept yes || exit; \
+fi; \
+cat "$new" >"./$0" && rm "$new" && echo "$sum" >".rayherd/.submitted/$0"; \
 """
 _HAS_SESSION = {
     "tmux": "tmux has-session 2>/dev/null",
@@ -59,7 +60,8 @@ class Shell:
     variables: Mapping[str, str]
 
     def command(self, command: str) -> str:
-        return f"{self.activation}\n{self._exports}\neval -- {shlex.quote(command)}"
+        run = f"shopt -s expand_aliases; eval -- {shlex.quote(command)}"
+        return f"{self.activation}\n{self._exports}\n{run}"
 
     def interactive(self) -> str:
         # A new bash reads ~/.bashrc, which may put other things first on the PATH.

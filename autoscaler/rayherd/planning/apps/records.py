@@ -54,7 +54,7 @@ def upgrade_records(view: ClusterView) -> Decisions:
     """Those of rayherd 0.1 have another digest, and name no code."""
     for name, record in view.state.apps.items() if (seen := view.seen.apps) else ():
         app = view.spec.apps.get(name)
-        if not (seen and app) or record.digest not in (app.digest, app.former_digest):
+        if not (seen and app) or record.digest not in (app.digest, *app.former_digests):
             continue
         package = record.package
         if app.working_dir and not package:
@@ -73,7 +73,7 @@ def record_app_states(view: ClusterView) -> Decisions:
         if name not in view.state.apps:
             app = view.spec.apps.get(name)
             is_current = app and app.working_dir and job.digest == app.digest
-            digest = app.digest if app and job.digest == app.former_digest else job.digest
+            digest = app.digest if app and job.digest in app.former_digests else job.digest
             record = AppRecord(True, digest, AppPhase.DEPLOYING, view.now, job.attempt)
             package = job.package if is_current else ""
             record = replace(record, session=view.record.session, package=package)

@@ -69,7 +69,7 @@ choose_gcs_store() {
 }
 
 check_store_on_disk() {
-  local root store logs text='' status trouble version='' stored_by=''
+  local root store logs text='' status trouble version='' stored_by='' is_ours=yes
   if [[ $program ]]; then
     version=$(try_command version inside "$(declare -f print_ray_version); print_ray_version $program")
     [[ $version =~ ray-version=([0-9][^[:space:]]*) ]] && version=${BASH_REMATCH[1]} || version=''
@@ -122,7 +122,7 @@ replace_gcs_store() {
 
 # If Redis cannot be reached, the next start clears it instead.
 clear_gcs_storage() {
-  local status trouble
+  local status trouble is_ours=yes
   [[ -e $folder/gcs || -e $folder/gcs_storage.sh ]] && changed || return 0
   if grep -qs "^export RAYHERD_REDIS_ADDRESS=[^']\|^export RAYHERD_REDIS_ADDRESS='[^']" "$folder/gcs_storage.sh"; then
     try_command "clearing the GCS's state" inside "$(<"$folder/gcs_storage.sh")

@@ -3,7 +3,7 @@
 
 # run_check NAME SECONDS COMMAND, or run_check NAME SECONDS '' FUNCTION ARGUMENT...
 run_check() {
-  local name=$1 command_timeout=$2 text=$3 status trouble printed step=health
+  local name=$1 command_timeout=$2 text=$3 status trouble printed step=health is_ours=${4:+yes}
   shift 3
   ((! $#)) || add_call "$@"
   printed=$(try_command "check $name" host "$text"; echo "rayherd:trouble $trouble")

@@ -1,6 +1,7 @@
-import os
-import shlex
+import contextlib
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ short_description: Unpack a runtime on a host that lacks it, and check that its 
 description: The archive is piped into tar, so the host needs no room for a copy.
 options:
   src: {required: true, description: Its archive on the controller.}
+  base: {description: "The version on the host, by its path, that has what the archive lacks."}
+  kilobytes: {type: int, default: 0, description: The room that it needs.}
   relayed: {description: "A folder on the host that may hold the archive, as runtime.tar.gz."}
   versions: {required: true, description: "The folder of all versions, from the home folder."}
   version: {required: true, description: The name of the one to use.}
 """
 
 Shell = action_loader.get("rayherd_shell", class_only=True)
+import host_scripts  # type: ignore[import-not-found]  # noqa: E402 - Shell has put lib/ on the path
 
 
 class ActionModule(Shell):  # type: ignore[misc, valid-type]
@@ -35,17 +39,28 @@ class ActionModule(Shell):  # type: ignore[misc, valid-type]
 
     def _unpack(self, findings: dict[str, str]) -> str:
         """Not through `exec_command`, which would hold the whole file in memory for each host."""
-        args, archive = self.args, Path(self.args["src"])
-        script = Path(self._find_needle("files", "unpack.sh")).read_text("utf-8-sig")
-        remote = shlex.join(["bash", "-c", script, "bash", args["versions"], args["version"]])
-        if "relayed" in findings:
-            archive, remote = Path(os.devnull), f"{remote} <{shlex.quote(findings['relayed'])}"
-        elif not archive.is_file():
+        archive, relayed = Path(self.args["src"]), findings.get("relayed")
+        if not (relayed or archive.is_file()):
             return f"{archive} is missing. Run `rayherd build`"
+        variables = self.node | self.args | {"archive": relayed}
+        script = host_scripts.script("unpack_runtime", variables).encode(errors="surrogateescape")
         host = self._connection.get_option("host") if self._connection.transport == "ssh" else ""
-        with archive.open("rb") as source:
-            done = subprocess.run(
-                [*self.ssh_command(), host, remote], stdin=source, capture_output=True
+        command = [*self.ssh_command(), host, f"cd && {host_scripts.with_input(script)}"]
+        with tempfile.TemporaryFile() as errors:
+            ssh = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=errors
             )
-        lines = done.stderr.decode(errors="replace").splitlines()
-        return next(iter(lines), f"exit code {done.returncode}") if done.returncode else ""
+            assert ssh.stdin
+            # The host stops reading if it fails, or if another has unpacked into the same home.
+            with contextlib.suppress(BrokenPipeError), ssh.stdin:
+                ssh.stdin.write(script)
+                if not relayed:
+                    with archive.open("rb") as source:
+                        shutil.copyfileobj(source, ssh.stdin)
+            if not ssh.wait():
+                return ""
+            errors.seek(0)
+            return (
+                errors.read(300).decode(errors="replace").strip().partition("\n")[0]
+                or "it was cut off"
+            )

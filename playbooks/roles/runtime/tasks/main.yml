@@ -7,8 +7,10 @@
 
 - name: Send the runtime, unless the host has it
   runtime_unpack:
-    src: "{{ runtime_archive }}"
-    relayed: "{{ rayherd_relayed.get(runtime_archive, '') }}"
+    src: "{{ runtime_sent.archive }}"
+    base: "{{ runtime_sent.base }}"
+    relayed: "{{ rayherd_relayed.get(runtime_sent.archive, '') }}"
+    kilobytes: "{{ runtime_kilobytes | default(0) }}"
     versions: "{{ runtime_folder }}"
     version: "{{ runtime_version }}"
 

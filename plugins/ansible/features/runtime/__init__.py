@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rayherd.api import (
     ClusterSpec,
@@ -19,18 +19,20 @@ from rayherd.api import (
     host_scripts,
     setting,
 )
-from rayherd.plugins.ansible.features.base import Feature, Need, sections
+from rayherd.plugins.ansible.features.base import Feature, FeatureError, Need, sections
 from rayherd.plugins.ansible.features.runtime.builder import Builder
 from rayherd.plugins.ansible.features.runtime.locks import FROZEN
-from rayherd.plugins.ansible.features.runtime.peers import from_a_peer, version_of
 from rayherd.plugins.ansible.features.runtime.recipe import (
     ARCHITECTURES,
     DEFAULT_GLIBC,
     GLIBC_VERSIONS,
     Recipe,
+    archive_of,
     portable,
 )
-from rayherd.plugins.ansible.features.runtime.requirements import read_requirements
+
+if TYPE_CHECKING:
+    from rayherd.plugins.ansible.features.runtime.delivery import Delivery
 
 _DEFAULT_KEEP = 3
 _PER_NODE_TYPE = {
@@ -92,6 +94,8 @@ class Runtime(Feature):
     @classmethod
     def prepare(cls, draft: Draft) -> None:
         for key, section in list(sections(draft, "runtime")):
+            from rayherd.plugins.ansible.features.runtime.requirements import read_requirements
+
             if "runtime" not in draft.config:
                 draft.error(key, "adds to the top-level `runtime`, which is missing.")
             # The config then holds all that a build needs, so an old revision can be built again.
@@ -110,12 +114,12 @@ class Runtime(Feature):
                 draft.error(key, "cannot be used with `runtime`. Put the packages in the image.")
 
     def inputs(self, node_type: NodeType) -> object:
-        """What is installed counts, and not how it was asked for."""
+        """What is installed counts, and neither how it was asked for nor how it is laid out."""
         if "runtime" not in self.spec.config:
             return None
         recipe = self._recipe(node_type.name)
-        path = self._builder.path(recipe, max(self._architectures(node_type.name)))
-        return path.name if path else f"unlocked {recipe.digest}"
+        path = self._builder.path(recipe, max(self._architectures(node_type.name)), format=1)
+        return archive_of(path).name if path else f"unlocked {recipe.digest}"
 
     def old_inputs(self, node_type: NodeType) -> object:
         if "runtime" not in self.spec.config:
@@ -146,26 +150,42 @@ class Runtime(Feature):
     def variables(self, instance: Instance, need: Need) -> dict[str, Any]:
         if "runtime" not in self.spec.config:
             return {}
-        recipe, architectures = (
-            self._recipe(instance.node_type),
-            self._architectures(instance.node_type),
-        )
-        paths = {name: self._builder.path(recipe, name) for name in architectures}
-        held = need.facts.details if need.facts else {}
-        # A host that has its runtime needs no archive, and so neither a build nor a network.
-        has_it = all(paths.values()) and any(
-            f"runtime_{version_of(p)}" in held for p in paths.values() if p
-        )
-        for name, path in paths.items():
-            if not path or (need.peers is not None and not has_it):
-                paths[name] = (
-                    path and from_a_peer(path, need, self.spec)
-                ) or self._builder.archive(recipe, name)
+        recipe, held = self._recipe(instance.node_type), need.facts.details if need.facts else {}
+        archives, sent = {}, {}
+        for name in self._architectures(instance.node_type):
+            path = self._builder.path(recipe, name) or self._builder.built(recipe, name)
+            archives[name] = archive_of(path)
+            if need.is_export:
+                sent = self._delivery.whole(self._builder.built(recipe, name))
+            # A host that has its runtime needs no archive, and so neither a build nor a network.
+            elif need.peers is not None and f"runtime_{path.name}" not in held:  # noqa: SIM102
+                if held.get("runtime_architecture") == name:
+                    archives[name], sent = self._deliver(instance, name, path, need)
         return {
-            "runtime_archives": {name: str(path) for name, path in paths.items()},
+            "runtime_archives": {name: str(path) for name, path in archives.items()},
             "runtime_glibc": recipe.glibc,
             "runtime_keep": self.spec.config["runtime"].get("keep", _DEFAULT_KEEP),
+            **sent,
         }
+
+    def _deliver(
+        self, instance: Instance, architecture: str, path: Path, need: Need
+    ) -> tuple[Path, dict[str, Any]]:
+        """The whole archive, which may not exist, and the variables that say what is sent."""
+        recipe, held = self._recipe(instance.node_type), need.facts.details if need.facts else {}
+        if not path.exists() and (copy := self._delivery.from_a_peer(path.name, need)):
+            return copy, {"runtime_kilobytes": copy.stat().st_size // 1024}
+        try:
+            self._builder.built(recipe, architecture)
+        except FeatureError:
+            # Without a network, a repair still works with what rayherd 0.1 built from this lock.
+            old = self._builder.path(recipe, architecture, format=1)
+            if old and (f"runtime_{old.name}" in held or archive_of(old).exists()):
+                return archive_of(old), {}
+            raise
+        if "runtime_can_share" in held:
+            return archive_of(path), self._delivery.least(path, instance, need)
+        return archive_of(path), self._delivery.whole(path)
 
     def doctor_script(self, instance: Instance) -> str:
         if "runtime" not in self.spec.config:
@@ -183,8 +203,7 @@ class Runtime(Feature):
             what = f"Python {recipe.python} with Ray {recipe.ray} for {architecture}"
             if not builder.is_built(recipe, architecture):
                 yield f"Building {what}..."
-            size = builder.archive(recipe, architecture).stat().st_size
-            yield f"{', '.join(types)}: {what}, {size / 1e6:.0f} MB."
+            yield f"{', '.join(types)}: {what}, in {builder.built(recipe, architecture)}"
         if users and not self.spec.snapshot_dir:
             try:
                 builder.write_lock(users)
@@ -195,6 +214,12 @@ class Runtime(Feature):
     @cached_property
     def _builder(self) -> Builder:
         return Builder(self.spec)
+
+    @cached_property
+    def _delivery(self) -> Delivery:
+        from rayherd.plugins.ansible.features.runtime.delivery import Delivery
+
+        return Delivery(self.spec)
 
     def _users(self) -> dict[tuple[Recipe, str], list[str]]:
         """The node types that need each build."""

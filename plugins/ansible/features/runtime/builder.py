@@ -1,4 +1,4 @@
-"""From a recipe to its locks, and from those to an archive in the cache."""
+"""From a recipe to its locks, and from those to a folder in the cache."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rayherd.api import ClusterSpec, cache_directory, make_private_dir, write_private
 from rayherd.plugins.ansible.features.base import FeatureError
+from rayherd.plugins.ansible.features.runtime import relocation
 from rayherd.plugins.ansible.features.runtime.locks import Locks
 from rayherd.plugins.ansible.features.runtime.recipe import (
     ARCHITECTURES,
@@ -21,13 +22,13 @@ from rayherd.plugins.ansible.features.runtime.recipe import (
     short_hash,
 )
 
-#: Raised when the same locks would give another archive.
-_FORMAT = 1
+#: Raised when the same locks would give other files.
+_FORMAT = 2
 _UNUSED_FOR_S = 90 * 24 * 3600
 
 
 class Builder:
-    """Locks belong to one cluster. Archives are named by their locks, so clusters share them."""
+    """Locks belong to one cluster. Builds are named by their locks, so clusters share them."""
 
     def __init__(self, spec: ClusterSpec) -> None:
         self._cache = cache_directory() / "runtimes"
@@ -38,15 +39,15 @@ class Builder:
         python = f"python-{recipe.python}-glibc-{recipe.glibc}-{architecture}.lock"
         return python, f"packages-{recipe.digest}-{architecture}.txt"
 
-    def path(self, recipe: Recipe, architecture: str) -> Path | None:
-        """Where its archive is, or would be; None until its versions are locked."""
+    def path(self, recipe: Recipe, architecture: str, format: int = _FORMAT) -> Path | None:
+        """Where its folder is, or would be; None until its versions are locked."""
         texts = [
             self.locks.get(self.lock_names(recipe, architecture)[0]),
             self.packages(recipe, architecture),
         ]
         if not all(texts):
             return None
-        return self._cache / f"{short_hash(_FORMAT, recipe.glibc, recipe.wheels, texts)}.tar.gz"
+        return self._cache / short_hash(format, recipe.glibc, recipe.wheels, texts)
 
     def write_lock(self, wanted: Iterable[tuple[Recipe, str]], path: Path | None = None) -> None:
         """Write the file beside the cluster file, or `path`. Raises OSError."""
@@ -59,8 +60,8 @@ class Builder:
     def is_built(self, recipe: Recipe, architecture: str) -> bool:
         return bool((path := self.path(recipe, architecture)) and path.exists())
 
-    def archive(self, recipe: Recipe, architecture: str) -> Path:
-        """The archive, which is built first if need be. Only that needs a network."""
+    def built(self, recipe: Recipe, architecture: str) -> Path:
+        """Its folder, which is built first if need be. Only that needs a network."""
         if not self.is_built(recipe, architecture):
             with self._scratch() as scratch:
                 if not self.is_built(recipe, architecture):
@@ -81,8 +82,8 @@ class Builder:
             for recipe, architecture in {a: (r, a) for r, a in wanted}.values():
                 if not moving or "python" in moving:
                     self._lock_python(recipe, architecture, scratch)
-            for number, (recipe, architecture) in enumerate(wanted):
-                python = self._install_python(recipe, platform.machine(), scratch / str(number))
+            for recipe, architecture in wanted:
+                python = self._python(recipe, platform.machine(), scratch) / "bin/python"
                 self._lock_packages(recipe, architecture, python, "\n".join(kept))
 
     @contextlib.contextmanager
@@ -97,25 +98,27 @@ class Builder:
                 yield make_private_dir(scratch)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
-            for old in self._cache.glob("*.tar.gz"):
+            for old in self._cache.glob(f"*{'[0-9a-f]' * 16}*"):
                 if time.time() - old.stat().st_mtime > _UNUSED_FOR_S:
-                    old.unlink()
+                    # Moved first, so that one which is half removed cannot pass for a whole one.
+                    old.rename(make_private_dir(scratch) / old.name)
+                    shutil.rmtree(scratch, ignore_errors=True)
 
     def _build(self, recipe: Recipe, architecture: str, scratch: Path) -> None:
-        from rayherd.plugins.ansible.features.runtime import packages, relocation
+        from rayherd.plugins.ansible.features.runtime import packages
 
         # uv has to run a Python, so a build for another architecture needs the controller's too.
-        needed = {platform.machine(), architecture}
-        python = {a: self._install_python(recipe, a, scratch) for a in needed}[platform.machine()]
+        python = self._python(recipe, platform.machine(), scratch) / "bin/python"
+        bare = self._python(recipe, architecture, scratch)
         if not self.packages(recipe, architecture):
             self._lock_packages(recipe, architecture, python, self._newest_pins())
         path, pinned = self.path(recipe, architecture), self.packages(recipe, architecture)
         if path and pinned and not path.exists():
-            relocation.strip(prefix := scratch / architecture)
+            relocation.link_tree(bare, prefix := scratch / "runtime")
             here = recipe.located_in(self._folder)
             packages.install(here, architecture, python, located(pinned, self._folder), prefix)
-            relocation.pack(prefix, scratch / "archive")
-            (scratch / "archive").replace(path)
+            relocation.relocate_scripts(prefix)
+            prefix.rename(path)
 
     def _lock_packages(self, recipe: Recipe, architecture: str, python: Path, kept: str) -> None:
         from rayherd.plugins.ansible.features.runtime import packages
@@ -130,17 +133,23 @@ class Builder:
         text = (scratch / "fresh.lock").read_text("utf-8")
         self.locks.put(self.lock_names(recipe, architecture)[0], text)
 
-    def _install_python(self, recipe: Recipe, architecture: str, scratch: Path) -> Path:
-        from rayherd.plugins.ansible.features.runtime import interpreter
-
+    def _python(self, recipe: Recipe, architecture: str, scratch: Path) -> Path:
+        """The folder of its Python alone, from which every build starts."""
         if platform.machine() not in ARCHITECTURES:
             raise FeatureError(f"A runtime cannot be built on a {platform.machine()} controller.")
         name = self.lock_names(recipe, architecture)[0]
         if not self.locks.get(name):
-            self._lock_python(recipe, architecture, make_private_dir(scratch))
-        write_private(scratch / name, self.locks.get(name) or "")
-        interpreter.install(scratch / name, scratch / architecture, self._cache / "conda")
-        return scratch / architecture / "bin" / "python"
+            self._lock_python(recipe, architecture, scratch)
+        lock = self.locks.get(name) or ""
+        if not (folder := self._cache / f"python-{short_hash(_FORMAT, lock)}").exists():
+            from rayherd.plugins.ansible.features.runtime import interpreter
+
+            write_private(scratch / name, lock)
+            interpreter.install(scratch / name, scratch / architecture, self._cache / "conda")
+            relocation.relocate_python(scratch / architecture)
+            (scratch / architecture).rename(folder)
+        folder.touch()
+        return folder
 
     def packages(self, recipe: Recipe, architecture: str) -> str | None:
         """Their lock. rayherd 0.1 named it after the folder too, if it had local wheels."""

@@ -17,11 +17,9 @@ from rayherd.api import mask
 from rayherd.plugins.ansible.features.base import FeatureError
 from rayherd.plugins.ansible.features.runtime.mirrors import conda_forge_mirrors
 from rayherd.plugins.ansible.features.runtime.recipe import ARCHITECTURES, Recipe
+from rayherd.plugins.ansible.features.runtime.relocation import COMPILED_IN_PREFIX
 
 _CONDA_FORGE = "https://conda.anaconda.org/conda-forge"
-# A few libraries have the place of their data compiled in. With this prefix they find the host's
-# own time zones and terminal descriptions, wherever the runtime is unpacked.
-_COMPILED_IN_PREFIX = "/usr"
 
 
 def lock(recipe: Recipe, architecture: str, target: Path, cache: Path) -> None:
@@ -60,7 +58,7 @@ def install(lock_path: Path, prefix: Path, cache: Path) -> None:
                 prefix,
                 cache_dir=cache / "packages",
                 platform=rattler.Subdir(subdir),
-                alternative_target_prefix=_COMPILED_IN_PREFIX,
+                alternative_target_prefix=COMPILED_IN_PREFIX,
                 execute_link_scripts=False,
                 show_progress=False,
                 config=_config(),

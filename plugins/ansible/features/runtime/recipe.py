@@ -73,3 +73,7 @@ def portable(text: str, folder: Path) -> str:
 
 def located(text: str, folder: Path) -> str:
     return text.replace(_CLUSTER_FOLDER, f"{folder.resolve().as_uri()}/")
+
+
+def archive_of(built: Path) -> Path:
+    return built.with_name(f"{built.name}.tar.gz")
