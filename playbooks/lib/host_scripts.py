@@ -17,8 +17,9 @@ PLAYBOOKS = Path(__file__).parents[1]
 # pipe in blocks.
 _READ_SCRIPT = 'LC_ALL=C read -r -N {} rayherd_script; eval "$rayherd_script" </dev/null'
 READ_AND_RUN = f"exec bash -c '{_READ_SCRIPT.format(2**30)}'"
-#: A ~/.bashrc that starts another shell would hand the script to that one.
-GUARD = '[ -n "${rayherd_script+set}" ] || exit 1'
+#: A ~/.bashrc that starts another shell would hand the script to that one. And what it defines
+#: must not change the script's commands.
+GUARD = '[ -n "${rayherd_script+set}" ] || exit 1; unset -f $(compgen -A function); unalias -a'
 _FUNCTION = re.compile(r"^(\w+)\(\) (?:[{(]\n.*?^[})]|[^\n]*)$", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(r"^ *# .*\n", re.MULTILINE)
 _WORD = re.compile(r"\w+")

@@ -261,3 +261,23 @@ def test_schema_only_does_not_read_the_inventory(no_ansible):
     assert refusal(using("missing")) == [
         "cluster.yaml:1: provider.inventory: missing does not exist."
     ]
+
+
+def test_labels_stay_as_typed_unless_0_1_has_started_the_cluster():
+    labels = "{py: 3.10, zip: 02134, spot: no, none: , rack: '7'}"
+    write("hosts.yml", f"{YAML}      ray_labels: {labels}\n")
+
+    result = loaded(using("hosts.yml"))
+
+    typed = {"py": "3.10", "zip": "02134", "spot": "no", "none": "", "rack": "7"}
+    assert hosts(result)["a"].labels == typed
+    old = result.spec.prepared.as_of_0_1().instances["a"].host.labels
+    assert [old[name] for name in typed] == ["3.1", "1116", "false", "None", "7"]
+
+
+def test_two_spellings_of_one_number_in_a_label_are_refused():
+    write("hosts", INI + "b ray_labels=\"{'py': 3.1}\"\nc ray_labels=\"{'py': 3.10}\"\n")
+
+    [line] = refusal(using("hosts"))
+
+    assert line.startswith("hosts:6: the label py is written as 3.1 and as 3.10")

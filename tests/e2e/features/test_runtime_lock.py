@@ -1,13 +1,18 @@
 """The runtime's lock, with real resolvers and no host."""
 
+import functools
 import os
 import re
 import shutil
+import ssl
 import subprocess
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
 
+from tests.e2e.features.packages import wheel
 from tests.rack.lab import RAYHERD
 from tests.rack.rack import TOOLS
 
@@ -56,3 +61,38 @@ def test_versions_stay_in_a_clone_and_move_only_with_upgrade(tmp_path):
     assert "is not in" in build(clone, ["cowsay"], "--upgrade", "cowsey", expect=1)
     build(clone, ["cowsay"], "--upgrade", "Cowsay")
     assert pins(first) - pins(clone) == {"cowsay==5.0"} and len(pins(clone) - pins(first)) == 1
+
+
+SIX = "six==1.16.0 --hash=sha256:8abb2f1d86890a2dfb989f9a77cfcfd3e47c2a354b01111771326f8aa26e0254"
+
+
+@pytest.mark.timeout(900)
+def test_given_hashes_are_enforced_and_locked(tmp_path):
+    build(tmp_path, ["--require-hashes", SIX])
+    locked = re.search(r"six==\S+ \\\n((?: +--hash.*\n)+)", (tmp_path / "cluster.lock").read_text())
+
+    assert locked[1].split() == SIX.split()[1:]
+    assert "Hash mismatch" in build(tmp_path, [SIX[:-4] + "0000"], expect=1)
+    assert "cowsay" in build(tmp_path, ["--require-hashes", SIX, "cowsay==6.1"], expect=1)
+
+
+@pytest.mark.timeout(900)
+def test_a_trusted_host_needs_no_valid_certificate_and_constraints_may_be_at_a_url(tmp_path):
+    wheel(tmp_path, "ours", {"ours.py": ""})
+    (tmp_path / "limits.txt").write_text("cowsay<6\n")
+    openssl = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out certificate"
+    subprocess.run(openssl.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        packages = [f"-f https://{host}/", f"-c https://{host}/limits.txt", "ours", "cowsay"]
+
+        refused = build(tmp_path, packages, expect=1)
+        build(tmp_path, [*packages, f"--trusted-host {host}"])
+        server.shutdown()
+
+    assert "certificate" in refused and {"ours==1.0", "cowsay==5.0"} <= pins(tmp_path)

@@ -44,3 +44,32 @@ def test_a_serve_file_saved_on_windows_is_the_same_application():
 
     assert app(SERVE) == app(SERVE.replace("\n", "\r\n").encode("utf-8-sig"))
     assert app(SERVE).digest != app(SERVE.replace("web:", "other:")).digest
+
+
+def test_variables_stay_as_typed_in_an_entry_and_in_a_serve_file():
+    variables = "{env_vars: {A: 3.10, B: 02134, C: false, D: , E: 2020-01-01}}"
+    write("serve.yaml", f"{SERVE}    runtime_env: {variables}\n")
+
+    apps = loaded(
+        LOCAL + f"apps: {{web: {{serve: serve.yaml}}, etl: {{job: x, runtime_env: {variables}}}}}"
+    ).spec.apps
+
+    typed = {"env_vars": {"A": "3.10", "B": "02134", "C": "false", "D": "", "E": "2020-01-01"}}
+    assert apps["etl"].runtime_env == apps["web"].serve["applications"][0]["runtime_env"] == typed
+
+
+def test_a_job_that_0_1_ran_with_misread_variables_is_still_the_same_job():
+    def job(value):
+        entry = f"apps: {{etl: {{job: x, runtime_env: {{env_vars: {{A: {value}}}}}}}}}"
+        return loaded(LOCAL + entry).spec.apps["etl"]
+
+    assert job("'False'").former_digests[0] in job("false").former_digests
+    assert job("'False'").digest != job("false").digest
+
+
+def test_a_tab_in_a_serve_file_is_named():
+    write("serve.yaml", "applications:\n\t- import_path: web:app\n")
+
+    assert refusal(LOCAL + "apps: {web: {serve: serve.yaml}}") == [
+        "serve.yaml:2: is indented with a tab, which YAML forbids. Use spaces."
+    ]

@@ -34,7 +34,7 @@ _PYTHON_SHEBANG = re.compile(
     rb"|#!/bin/sh\n'{3}exec'[^\n]*python[^\n]*\n(?:' '{3}\n)?"
 )
 _ENCODING = re.compile(rb"[ \t\f]*#[^\n]*?(coding[:=][ \t]*[-\w.]+)")
-_UNUSED_FOLDERS = ("conda-meta", "share/doc", "share/info", "share/man", "share/terminfo")
+_UNUSED_FOLDERS = ("conda-meta", "share/doc", "share/info", "share/man")
 
 
 def relocate_python(prefix: Path) -> None:

@@ -1,12 +1,14 @@
 """`runtime:` and requirements files. Nothing here is resolved or built."""
 
 import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayherd.plugins.ansible.features.runtime.requirements import logical_lines
+from rayherd.api import Draft
+from rayherd.plugins.ansible.features.runtime.requirements import read_requirements
 from tests.unit.config.inputs import LOCAL, loaded, write
 from tests.unit.plugins.ansible.inputs import RUNTIME, problem, stamp
 
@@ -52,12 +54,16 @@ def test_a_rebuilt_wheel_is_a_new_runtime_only_if_its_contents_differ():
     [
         ("numpy=2", "'numpy=2' is not a requirement"),
         ("pip install numpy", "'pip install numpy' is not a requirement"),
-        ("-e .", "-e . is not a wheel"),
-        (".", ". is not a wheel"),
-        ("./gone.whl", "./gone.whl cannot be read"),
+        ("-e .", ". is a local project"),
+        (".", ". is a local project"),
+        ("./a-1-py3-none-any.whl", "./a-1-py3-none-any.whl cannot be read"),
         ("-r gone.txt", "gone.txt cannot be read"),
         ("--index-ulr x", "--index-ulr is not an option of a requirements file. Did you mean"),
-        ("-i", "-i needs a value"),
+        ("-i", "-i option requires 1 argument"),
+        ("six --global-option=x", "--global-option is not supported by uv"),
+        ("six==1.${NOT_SET}", "six==1.${NOT_SET} needs the variable NOT_SET"),
+        ("-r https://example.org/r.txt", "https://example.org/r.txt is a URL"),
+        ("six; python_version >>> 3", "'six; python_version >>> 3' is not a requirement"),
     ],
 )
 def test_a_bad_line_is_named_with_its_file_and_number(line, cause):
@@ -92,8 +98,39 @@ def test_a_command_that_only_looks_sees_the_same_runtime():
     assert configs[0] == configs[1]
 
 
-@given(st.text("ab #\\\n\t", max_size=30))
-def test_reading_lines_that_were_read_changes_nothing(text):
-    lines = [line for _, line in logical_lines(text) if not line.endswith("\\")]
+@pytest.mark.parametrize(
+    ("line", "packages", "options"),
+    [
+        ("./a-1-py3-none-any.whl[x] ; os_name=='posix'", ['WHEEL[x] ; os_name == "posix"'], []),
+        ("a[x] @ ./a-1-py3-none-any.whl --hash sha256:1", ["WHEEL[x] --hash=sha256:1"], []),
+        ("-e git+https://h/a.git@v1#egg=a", ["git+https://h/a.git@v1#egg=a"], []),
+        ("six==1.${MINOR} --no-binary :all:", ["six==1.16"], []),
+        ("a @ https://u:${MINOR}@h/a.zip", ["a @ https://u:${MINOR}@h/a.zip"], []),
+        ("a -C b=c", ["a"], ["--config-settings-package a:b=c"]),
+        ("-i https://h --pre", [], ["--index-url https://h", "--pre"]),
+    ],
+)
+def test_a_line_means_what_it_does_to_pip(line, packages, options, monkeypatch):
+    monkeypatch.setenv("MINOR", "16")
+    zipfile.ZipFile("a-1-py3-none-any.whl", "w").close()
+    write("requirements.txt", line)
 
-    assert [line for _, line in logical_lines("\n".join(lines))] == lines
+    lists = loaded(LOCAL + FROM_FILE).spec.config["runtime"]["resolved"]
+
+    wheel = "file://${CLUSTER_FOLDER}/a-1-py3-none-any.whl"
+    assert lists["packages"] == [text.replace("WHEEL", wheel) for text in packages]
+    assert lists["options"] == options
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"a=;@[]'\"\\# \n./-", "-e", "-r", "${A}", "x://", ".whl"]), max_size=12
+    )
+)
+def test_any_line_is_taken_or_refused_with_a_cause(parts):
+    draft = Draft(Path("cluster.yaml"), {})
+
+    lists = read_requirements(draft, ("runtime",), {"packages": ["".join(parts)]})
+
+    assert all(problem.message.endswith((".", "?")) for problem in draft.problems)
+    assert all("\n" not in line for lines in lists.values() for line in lines)
