@@ -1,19 +1,16 @@
 """From submitting a task that no node can run to its result: `rayherd run`, by hand, and Ray."""
 
 import argparse
-import contextlib
-import io
 import subprocess
 import time
 
 from benchmarks.harness import (
     HEAD_START,
-    PLAIN,
-    WORKER_START,
-    by_hand,
     give_token,
     in_turns,
+    quietly,
     show,
+    start_worker_by_hand,
     stock_lab,
 )
 from benchmarks.launch import RAYS_BEST, ray_up
@@ -47,9 +44,8 @@ def submit(lab, meanwhile=lambda: None):
 
 
 def with_rayherd(lab):
-    lab.edit(min_workers=0, **PLAIN)
-    with contextlib.redirect_stdout(io.StringIO()):
-        lab.up()
+    lab.edit(min_workers=0)
+    quietly(lab.up)
     loop = lab.spawn("run", stdout=subprocess.DEVNULL)
     try:
         return submit(lab)
@@ -60,9 +56,11 @@ def with_rayherd(lab):
 
 def with_ssh(lab):
     """`ray start` alone, begun at the very moment when the task is submitted."""
-    give_token(lab)
-    by_hand(lab, 0, [f"{HEAD_START} --no-monitor"])
-    return submit(lab, lambda: by_hand(lab, 1, [WORKER_START]))
+    quietly(lab.up)
+    lab.rack.sh(1, "cp -a .rayherd kept")
+    quietly(lab.down, "--workers-only")
+    lab.rack.sh(1, "rm -r .rayherd; mv kept .rayherd")
+    return submit(lab, lambda: start_worker_by_hand(lab, 1))
 
 
 def with_ray(lab):

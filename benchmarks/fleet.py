@@ -69,8 +69,11 @@ def with_ssh(lab, _):
 
 
 def with_ansible(lab, cap_s):
-    """Given every ordinary advantage: pipelining, no facts, and as many forks as rayherd has."""
-    tasks = [{"copy": {"src": "app/", "dest": "~/app/"}}]
+    """Given every ordinary advantage: rsync, pipelining, no facts, and rayherd's forks."""
+    login = shlex.join(ssh_arguments(lab))
+    copy = ["rsync", "-a", "-e", login, "app/", "{{ inventory_hostname }}:app/"]
+    # The module synchronize does just this, but is not part of ansible-core.
+    tasks = [{"command": {"argv": copy}, "delegate_to": "localhost"}]
     tasks += [{"shell": {"cmd": command, "executable": "/bin/bash"}} for command in (*SETUP, START)]
     variables = {"ansible_user": USER, "ansible_python_interpreter": "/usr/bin/python3"}
     play = {"hosts": "all", "gather_facts": False, "vars": variables, "tasks": tasks}
@@ -85,6 +88,7 @@ def with_ansible(lab, cap_s):
     ]
     command += [f"--private-key={lab.rack.key}", "plain.yml"]
     settings = {"ANSIBLE_PIPELINING": "1", "ANSIBLE_HOST_KEY_CHECKING": "0", "LC_ALL": "C.UTF-8"}
+    settings["ANSIBLE_SSH_CONTROL_PATH"] = f"{lab.rack.folder}/%%h"  # rsync shares the connection.
     subprocess.run(
         lab.rack.on_controller(*command, cwd=lab.folder),
         env=lab.environment(**settings),
@@ -160,6 +164,18 @@ class PeakMemory:
         return self.megabytes
 
 
+def cpu_seconds(rack):
+    """So far: of the hosts, whose first processes are charged for all that ends, and of all."""
+    hosts = 0
+    for index in range(rack.size):
+        for pid in subprocess.check_output(["ip", "netns", "pids", rack.namespace(index)]).split():
+            with contextlib.suppress(OSError):
+                stat = Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()
+                hosts += sum(map(int, stat[11:15]))
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return [ticks / os.sysconf("SC_CLK_TCK") for ticks in (hosts, user + nice + system)]
+
+
 @contextlib.contextmanager
 def fleet(hosts, delay_ms):
     """Fresh hosts, which must all be set up by the end."""
@@ -181,10 +197,15 @@ def fleet(hosts, delay_ms):
         assert all(lab.read(index, "work/log") == "done\n" for index in range(hosts))
 
 
-def one_run(way, hosts, delay_ms, cap_s=CAP_S):
-    """Seconds, or None if it was stopped at the cap."""
+def one_run(way, hosts, delay_ms, cpu, cap_s=CAP_S):
+    """Seconds, or None if it was stopped at the cap. `cpu` gets milliseconds for each host."""
     with contextlib.suppress(subprocess.TimeoutExpired), fleet(hosts, delay_ms) as lab:
-        return timed(lambda: WAYS[way](lab, cap_s))
+        before = cpu_seconds(lab.rack)
+        seconds = timed(lambda: WAYS[way](lab, cap_s))
+        theirs, total = (b - a for a, b in zip(before, cpu_seconds(lab.rack), strict=True))
+        shares = {"controller": total - theirs, "host": theirs}
+        cpu[way] = {name: round(1000 * share / hosts) for name, share in shares.items()}
+        return seconds
     return None
 
 
@@ -199,12 +220,12 @@ def peak_megabytes(hosts, delay_ms):
 def measure(rounds, sizes, delays, ansible_cap):
     for delay_ms in delays:
         for hosts in sizes:
-            run = functools.partial(one_run, hosts=hosts, delay_ms=delay_ms)
-            row = {"hosts": hosts, "delay_ms": delay_ms}
+            row = {"hosts": hosts, "delay_ms": delay_ms, "cpu_ms": {}}
+            run = functools.partial(one_run, hosts=hosts, delay_ms=delay_ms, cpu=row["cpu_ms"])
             row |= in_turns(("floor", "release", "plain", "rayherd"), rounds, run)
             if ansible_cap:
                 row["ansible_cap_s"] = round(ansible_cap * row["rayherd"], 1)
-                row["ansible"] = one_run("ansible", hosts, delay_ms, row["ansible_cap_s"])
+                row["ansible"] = run("ansible", cap_s=row["ansible_cap_s"])
             show(row | {"rayherd_mb": peak_megabytes(hosts, delay_ms)})
 
 

@@ -1,5 +1,7 @@
 """What the benchmarks on real hosts share."""
 
+import contextlib
+import io
 import json
 import shlex
 import statistics
@@ -17,19 +19,23 @@ WORKER_START = f"ray start --address=$RAY_HEAD_IP:6379 {_SIZE}"
 
 # It stays connected, so that watching costs every contender the same and next to nothing.
 _WATCH = """
-import json, os, sys, time
+import os, pathlib, sys, time
+from rayherd.api import TlsCredentials
 from rayherd.ray_client.gcs import Gcs
 from rayherd.ray_client.gcs_errors import GcsError
-token = open(os.path.expanduser("~/.ray/auth_token")).read().strip()
+token, tls = open(os.path.expanduser("~/.ray/auth_token")).read().strip(), None
+for folder in pathlib.Path(sys.argv[3]).glob(".rayherd/*/*/tls"):
+    files = ((folder / name).read_bytes() for name in ("ca.crt", "node.crt", "node.key"))
+    tls = TlsCredentials(*files, "localhost")
 def alive(gcs):
     return {node.node_id for node in gcs.state().nodes if node.status != "dead"}
-old = alive(Gcs("10.77.0.10:6379", token)) if sys.argv[2] == "True" else set()
+old = alive(Gcs("10.77.0.10:6379", token, tls)) if sys.argv[2] == "True" else set()
 print("ready", flush=True)
 gcs, found = None, set()
 while len(found) < int(sys.argv[1]):
     time.sleep(0.05)
     try:
-        gcs = gcs or Gcs("10.77.0.10:6379", token)
+        gcs = gcs or Gcs("10.77.0.10:6379", token, tls)
         found = alive(gcs) - old
     except GcsError:
         gcs = None
@@ -64,7 +70,7 @@ def watch_for_nodes(lab, python, count, new=False):
     With `new`, those that are alive now do not count.
     """
     watcher = subprocess.Popen(
-        lab.rack.on_controller(python, "-c", _WATCH, count, new),
+        lab.rack.on_controller(python, "-c", _WATCH, count, new, lab.rack.host_home(0)),
         env=lab.environment(),
         stdout=subprocess.PIPE,
         text=True,
@@ -93,6 +99,17 @@ def by_hand(lab, index, commands):
     remote = f"bash --login -i -c {shlex.quote(script)} </dev/null >/dev/null 2>&1"
     command = lab.rack.on_controller(*ssh_arguments(lab), lab.rack.address(index), remote)
     subprocess.run(command, env=lab.environment(), check=True, stdin=subprocess.DEVNULL)
+
+
+def start_worker_by_hand(lab, index):
+    """On a host that rayherd has set up, so with the same token and certificates."""
+    files = f"~/.rayherd/{lab.name}/*/env.d/*.sh"
+    by_hand(lab, index, [f"for file in {files}; do source $file; done", WORKER_START])
+
+
+def quietly(function, *arguments):
+    with contextlib.redirect_stdout(io.StringIO()):
+        return function(*arguments)
 
 
 def side_by_side(function, items):

@@ -154,8 +154,7 @@ def compare(workers, setup_s, ways, rounds):
 def measure(rounds, sizes, setups, ways):
     for workers in sizes:
         for setup_s in setups:
-            # Those with a setup are long, and mostly sleep.
-            show(compare(workers, setup_s, ways, 1 if setup_s else rounds))
+            show(compare(workers, setup_s, ways, rounds))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import os
 import subprocess
 import sys
@@ -18,8 +17,10 @@ from benchmarks.harness import (
     give_token,
     in_turns,
     median,
+    quietly,
     show,
     side_by_side,
+    start_worker_by_hand,
     stock_lab,
     watch_for_nodes,
 )
@@ -48,9 +49,7 @@ def kill_and_wait(lab, victim, repair=lambda: None, timeout=120):
 @contextlib.contextmanager
 def under_run(lab):
     give_token(lab, hosts=False)
-    lab.edit(**PLAIN)
-    with contextlib.redirect_stdout(io.StringIO()):
-        lab.up()
+    quietly(lab.up)
     with lab.spawn("run", stdout=subprocess.DEVNULL) as loop:
         try:
             yield loop
@@ -59,12 +58,18 @@ def under_run(lab):
 
 
 def with_rayherd(lab, victim):
+    if victim == "gcs_server":
+        lab.edit(**PLAIN)  # With a store, no worker would have to join again.
     with under_run(lab):
         return kill_and_wait(lab, victim)
 
 
 def with_ssh(lab, victim):
     """A raylet needs only `ray start`. After the GCS, every host needs `ray stop` first."""
+    if victim == "raylet":
+        give_token(lab, hosts=False)
+        quietly(lab.up)
+        return kill_and_wait(lab, victim, lambda: start_worker_by_hand(lab, 1))
     give_token(lab)
     head_start = f"{HEAD_START} --no-monitor"
     by_hand(lab, 0, [head_start])
@@ -77,8 +82,6 @@ def with_ssh(lab, victim):
         if index:
             by_hand(lab, index, [WORKER_START])
 
-    if victim == "raylet":
-        return kill_and_wait(lab, victim, lambda: by_hand(lab, 1, [WORKER_START]))
     return kill_and_wait(lab, victim, lambda: side_by_side(restart, range(NODES)))
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 from ansible import constants, context
+from ansible.errors import AnsibleActionFail
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.sentinel import Sentinel
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
@@ -41,6 +43,8 @@ host_scripts.functions(PLAYBOOKS)  # Read here once, and not in each task's proc
 
 class ActionModule(ActionBase):  # type: ignore[misc]
     documentation, options = DOCUMENTATION, yaml.load(DOCUMENTATION, _LOADER)["options"]
+    #: Made once, and not in each task's process.
+    validator = ArgumentSpecValidator(options)
     #: The bash function that does the work. It gets the module's arguments as variables.
     function = ""
     #: A module that only looks takes no lock, and runs under --check too.
@@ -48,6 +52,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def __init_subclass__(cls) -> None:
         cls.options = yaml.load(cls.documentation, _LOADER).get("options", {})
+        cls.validator = ArgumentSpecValidator(cls.options)
 
     @classmethod
     def calling(cls, function: str, documentation: str, only_looks: bool = False) -> type:
@@ -59,7 +64,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         super().run(tmp, task_vars)
         self.task_vars = task_vars
         self.node = task_vars["rayherd_node"]
-        self.args = self.validate_argument_spec(self.options)[1]
+        if (checked := self.validator.validate(self._task.args)).error_messages:
+            raise AnsibleActionFail(f"{self._task.action}: {checked.error_messages[0]}")
+        self.args = checked.validated_parameters
         # Secrets are masked here, and rayherd needs the result, whatever ansible.cfg says.
         self._task.no_log = self._task.no_log and (
             not constants.DEFAULT_NO_LOG or self._has("no_log")
