@@ -2,10 +2,12 @@
 # Looking at a host, which changes nothing. Each finding is a line "rayherd:NAME VALUE".
 
 report_facts() {
-  local foreign
+  local foreign boot
   report_stamps
   echo "rayherd:home $HOME"
   echo "rayherd:hostname $HOSTNAME"
+  find_boot && echo "rayherd:boot $boot"
+  report_services
   [[ -s $folder/token ]] && echo "rayherd:has_files yes"
   [[ -e $folder/down ]] && echo "rayherd:downed yes"
   each_container report_container || return

@@ -52,6 +52,11 @@ def script(text: str, variables: Mapping[str, Any], playbooks: Path = PLAYBOOKS)
     return "\n".join([*lines, "home=$PWD folder=$PWD/$folder", with_functions(text, playbooks)])
 
 
+def standalone(text: str, variables: Mapping[str, Any]) -> str:
+    """For a file on the host."""
+    return f"cd || exit; rayherd_script=file\n{script(text, variables)}\n"
+
+
 def with_input(script: bytes) -> str:
     """In place of READ_AND_RUN. The script reads what follows it from descriptor 7."""
     return f"exec bash -c 'exec 7<&0; {_READ_SCRIPT.format(len(script))}'"

@@ -43,3 +43,14 @@ give_up() {
 }
 
 changed() { echo "rayherd:changed yes"; }
+
+# reboot_host [only_check]. The answer has to get out first.
+reboot_host() {
+  local program sudo=(sudo -n)
+  ((EUID)) || sudo=()
+  program=$(PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin type -P shutdown) || fail "it has no \`shutdown\`"
+  ((! EUID)) || sudo -n -l "$program" -r now >/dev/null 2>&1 ||
+    fail "$(id -un) may not run \`sudo $program -r now\` without a password"
+  [[ $1 ]] || setsid sh -c 'sleep 1; exec "$@"' sh "${sudo[@]}" "$program" -r now </dev/null >/dev/null 2>&1 &
+  echo "rayherd:end yes"
+}

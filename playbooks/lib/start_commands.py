@@ -57,3 +57,13 @@ def can_add_flag(commands: Sequence[str], flag: str) -> bool:
     """Not if a script hides `ray start`, or if the commands have that flag themselves."""
     text = "\n".join(commands)
     return flag not in text and add_start_flags(text) != text
+
+
+def client_ports(commands: Sequence[str]) -> dict[str, int]:
+    """Those of the dashboard and of Ray Client, on a head with these commands."""
+    text = "\n".join(commands)
+    flags = {"dashboard": ("dashboard-port", 8265), "client": ("ray-client-server-port", 10001)}
+    return {
+        name: int(found[1]) if (found := re.search(rf"--{flag}[= ](\d+)", text)) else default
+        for name, (flag, default) in flags.items()
+    }

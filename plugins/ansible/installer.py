@@ -32,6 +32,7 @@ from rayherd.api import (
     Outcome,
     Severity,
     Stamp,
+    Standbys,
     Step,
     TlsCredentials,
     file_name,
@@ -367,6 +368,17 @@ class AnsibleInstaller(Installer):
         if not found["written"]:
             raise OSError(f"{head.name}: {found.last('failed').split(' ', 3)[-1] or 'no answer'}")
         return found.last("written") == "yes"
+
+    def standbys(self) -> Standbys:
+        from rayherd.plugins.ansible.probe.standbys import SshStandbys
+
+        return SshStandbys(self.context, self._prober)
+
+    def reboot(self, instance: Instance, only_check: bool = False) -> str:
+        found = self._prober.call(instance, ["reboot_host", "yes" * only_check])
+        return (
+            "" if found["end"] else found.last("failed").split(" ", 3)[-1] or "it does not answer"
+        )
 
     def tell_drivers(self, head: Instance, events: Sequence[str]) -> None:
         self._prober.call(head, ["tell_drivers", *events], timeout=5)

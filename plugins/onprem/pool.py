@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayherd.api import (
+    HEAD_SUFFIX,
     AnsibleConfig,
     BadFile,
     Draft,
@@ -80,6 +81,7 @@ def read_pool(draft: Draft) -> Pool:
             pool.old_labels[name] = old
     _fill_counts(draft, pool, own_types)
     _check_head_address(draft, pool)
+    _add_standbys(draft, pool)
     for group, names in pool.groups.items():
         # So that the installer can tell whose `group_vars` a node type reads.
         for node_type in {
@@ -191,6 +193,30 @@ def _instances(draft: Draft, listings: dict[str, Listing], logins: Logins) -> di
                 host = replace(host, jump=jump)
             instances[name] = by_place[place] = Instance(instance_id, node_type, is_head, host)
     return instances
+
+
+def _add_standbys(draft: Draft, pool: Pool) -> None:
+    """The head's node as each would run it. The host's CPUs and GPUs stay its worker's."""
+    config, workers = draft.config, [n for n, i in pool.instances.items() if not i.is_head]
+    for position, name in enumerate(config.get("standby_heads", ())):
+        key, worker = ("standby_heads", position), pool.instances.get(name)
+        if worker is None or worker.is_head or not worker.host:
+            if not draft.failed:
+                draft.error(key, f"{name} is not one of the workers.{did_you_mean(name, workers)}")
+        elif name + HEAD_SUFFIX in pool.instances:
+            draft.error(
+                key, f"{name} is listed twice, or another host is named {name}{HEAD_SUFFIX}."
+            )
+        else:
+            host = replace(
+                worker.host, name=name + HEAD_SUFFIX, resources={"CPU": 0, "GPU": 0}, labels={}
+            )
+            cluster, login = worker.id.partition(":")[0], worker.id.rpartition(":")[2]
+            instance_id = f"{cluster}:{host.name}:{login}"
+            pool.instances[host.name] = Instance(instance_id, config["head_node_type"], True, host)
+    for name, instance in pool.instances.items() if config.get("run_on_head") else ():
+        if instance.host and instance.host.local:
+            draft.error(("run_on_head",), f"cannot log in to {name}, whose connection is local.")
 
 
 def _fill_counts(draft: Draft, pool: Pool, own_types: bool) -> None:

@@ -119,7 +119,7 @@ class JobsWithApps(FakeJobs):
         return super()._parts_of(order)
 
     def _deploy(self, order):
-        deployer, outcomes = Deployer(order.dashboard, order.spec.apps, None, None), {}
+        deployer, outcomes = Deployer(order.dashboard, order.spec, None, None), {}
         for change in order.action.orders:
             yield 2
             try:

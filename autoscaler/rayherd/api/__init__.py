@@ -30,14 +30,16 @@ from rayherd.api.installer import (
 from rayherd.api.journal import LaunchJournal
 from rayherd.api.plugin import Context, setting
 from rayherd.api.provider import Provider
+from rayherd.api.standbys import FenceRefused, Standbys
 from rayherd.api.tags import InstanceTags, TagKey
-from rayherd.files.folders import cache_directory, data_directory
+from rayherd.files.folders import cache_directory, controller_key_file, data_directory
 from rayherd.files.masking import mask, names_a_credential, typed_credentials
 from rayherd.files.reading import BadFile, TextLoader, check_yaml_limits, read_text, read_yaml
 from rayherd.files.writing import file_name, make_private_dir, write_private
 from rayherd.hints import did_you_mean, install_command
 from rayherd.model.checks import HealthCheck
 from rayherd.model.events import Event, Notice, Problem, Severity
+from rayherd.model.heads import FORWARDER_ADDRESS, HEAD_SUFFIX, Replica, Term
 from rayherd.model.install import (
     Assignment,
     Failure,
@@ -66,6 +68,8 @@ from rayherd.ssh.client import Ssh
 
 __all__ = [
     "API_VERSION",
+    "FORWARDER_ADDRESS",
+    "HEAD_SUFFIX",
     "SSH_FAILED",
     "STOCK_PLAYBOOKS",
     "VERBOSE_LOG",
@@ -82,6 +86,7 @@ __all__ = [
     "Event",
     "Failure",
     "Fault",
+    "FenceRefused",
     "Finding",
     "HealthCheck",
     "Hook",
@@ -108,14 +113,17 @@ __all__ = [
     "Problem",
     "Provider",
     "ProviderError",
+    "Replica",
     "RunOptions",
     "Secret",
     "SecretUnavailable",
     "Severity",
     "Ssh",
     "Stamp",
+    "Standbys",
     "Step",
     "TagKey",
+    "Term",
     "TextLoader",
     "Throttled",
     "TlsCredentials",
@@ -123,6 +131,7 @@ __all__ = [
     "cache_directory",
     "check_yaml_limits",
     "connection_vars",
+    "controller_key_file",
     "data_directory",
     "did_you_mean",
     "file_name",

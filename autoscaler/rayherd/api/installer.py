@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 
 from rayherd.api.extensions import Finding
 from rayherd.api.plugin import Plugin
+from rayherd.api.standbys import Standbys
 from rayherd.model.checks import HealthCheck
 from rayherd.model.events import Notice
 from rayherd.model.install import Assignment, HostFacts, Outcome, Stamp, Step
@@ -188,6 +189,10 @@ class Installer(Plugin, ABC):
         """
         return True
 
+    def standbys(self) -> Standbys:
+        """It is called only if the spec has `standby_heads` or `run_on_head`, or has had them."""
+        raise NotImplementedError
+
     def tell_drivers(self, head: Instance, events: Sequence[str]) -> None:
         """Add lines to the head's `events/event_AUTOSCALER.log`, which Ray shows to drivers."""
         return
@@ -255,6 +260,10 @@ class Installer(Plugin, ABC):
         With `hard`, it gets no chance to tell the head.
         """
         return False
+
+    def reboot(self, instance: Instance, only_check: bool = False) -> str:
+        """Have the host reboot, and return why it cannot; nothing if it does, or would."""
+        return f"installer {self.type} cannot reboot a host"
 
     # For `plan`, `validate`, `inventory --export`, and an `up` that is a partial run
 

@@ -140,6 +140,12 @@ TASKS = {
         Command("maintenance", "Put a host back in use.", "uncordon cluster.yaml gpu-1"),
         Command(
             "maintenance",
+            "Patch and reboot every host, a few at a time.",
+            "reboot cluster.yaml --playbook patch.yml",
+        ),
+        Command("maintenance", "Move the head to a standby.", "move-head cluster.yaml gpu-1"),
+        Command(
+            "maintenance",
             "Give up on stopping a host that is gone for good.",
             "forget cluster.yaml gpu-1",
         ),

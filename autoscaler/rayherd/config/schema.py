@@ -105,6 +105,7 @@ _TIMEOUT_DOCS = {
     "plugin": "For a plugin call made in a pass.",
     "frozen_gcs": "For a GCS that runs but does not answer even on the head; it is then restarted.",
     "app": "For an application to become ready; `up` then fails, though Ray keeps trying.",
+    "failover": "For a head to hear from a standby, or else stop. A failover waits as long.",
 }
 
 _NODE_TYPE = {

@@ -23,6 +23,11 @@ def data_directory(cluster_name: str) -> Path:
     return _folder("XDG_DATA_HOME") / file_name(cluster_name)
 
 
+def controller_key_file(cluster_name: str) -> Path:
+    """The SSH key of the controller that runs in the cluster. It may not exist."""
+    return data_directory(cluster_name) / "controller.key"
+
+
 def cache_directory() -> Path:
     """A folder, perhaps not yet made, for what all clusters share and can make again."""
     return _folder("XDG_CACHE_HOME")

@@ -22,6 +22,7 @@ from rayherd.api import (
     Misconfigured,
     PrivateKeys,
     SecretUnavailable,
+    Standbys,
     mask,
 )
 from rayherd.jobs import control
@@ -29,7 +30,18 @@ from rayherd.jobs.control import JobRequest, Record
 from rayherd.jobs.join import join_data
 from rayherd.jobs.provider_calls import call_provider, failure_of, storage_name
 from rayherd.model.install import Failure, Fault, Outcome
-from rayherd.model.passes import Build, CheckHealth, DeployApps, Install, Launch, Probe, Release
+from rayherd.model.passes import (
+    Build,
+    CheckHealth,
+    DeployApps,
+    Enroll,
+    FollowTerm,
+    HeadsAction,
+    Install,
+    Launch,
+    Probe,
+    Release,
+)
 from rayherd.state.store import Store
 
 _HOSTS_CHECKED_AT_ONCE = 64
@@ -94,6 +106,8 @@ def _work(request: JobRequest, folder: Path) -> Record:
     with contextlib.closing(request.installer(context(request.installer.type))) as installer:
         if isinstance(action, Build):
             return _build(installer)
+        if isinstance(action, HeadsAction):
+            return _tend_heads(installer.standbys(), action, request)
         if isinstance(action, CheckHealth):
             return _check_health(installer, action, folder)
         if isinstance(action, Probe):
@@ -118,6 +132,25 @@ def _build(installer: Installer) -> Record:
     return Record(completed=True)
 
 
+def _tend_heads(standbys: Standbys, action: HeadsAction, request: JobRequest) -> Record:
+    from rayherd.jobs import failover
+
+    cause = ""
+    if isinstance(action, Enroll):
+        unreached = standbys.enroll(action.members, action.hosts)
+        cause = "; ".join(f"{name} {why}" for name, why in unreached.items())
+    elif isinstance(action, FollowTerm):
+        failover.follow_term(standbys, action)
+    else:
+        holder, timeout_s = request.paths.controller_name, request.spec.timeouts.failover
+        try:
+            for seconds in failover.move_head(standbys, action, holder, timeout_s, time.monotonic):
+                time.sleep(seconds)
+        except failover.MoveFailed as error:
+            cause = str(error)
+    return Record(failure=Failure(Fault.FAILED, cause) if cause else None, completed=True)
+
+
 def _check_health(installer: Installer, action: CheckHealth, folder: Path) -> Record:
     from concurrent.futures import ThreadPoolExecutor
 
@@ -137,7 +170,7 @@ def _deploy_apps(request: JobRequest, action: DeployApps, folder: Path) -> Recor
     assert request.dashboard
     keys = PrivateKeys(request.spec, [action.head] if action.head else [])
     dashboard = replace(request.dashboard, timeout_s=JOB_TIMEOUT_S)
-    deployer = Deployer(dashboard, request.spec.apps, keys, request.paths.packages)
+    deployer = Deployer(dashboard, request.spec, keys, request.paths.packages)
     outcomes = []
     for change in action.orders:
         try:

@@ -20,6 +20,8 @@ class Step(StrEnum):
     MOUNTS = "mounts"
     SYNCED_FILES = "synced_files"
     SETUP = "setup"
+    #: What runs beside the head or on a standby: the replicated store, the controller, users' keys.
+    SERVICES = "services"
     START = "start"
     STOP = "stop"
 
@@ -99,6 +101,10 @@ class HostFacts:
     old_defaults: bool | None = None
     #: Whether its GCS was last started with a store; None if that was not seen.
     gcs_keeps_state: bool | None = None
+    #: The `ClusterSpec.services` with which the step SERVICES last ran there.
+    services: str = ""
+    #: It is another after each boot.
+    boot: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +113,7 @@ class Assignment:
 
     instance: Instance
     #: The steps that may run. One that the host's stamp shows as done is skipped, unless it is
-    #: START or STOP.
+    #: SERVICES, START or STOP.
     steps: frozenset[Step]
     wanted: Stamp = Stamp()
     #: Seconds for which a host that does not answer is tried again, as it may be booting.

@@ -9,6 +9,7 @@ from rayherd.model.apps import AppOrder, AppsSeen
 from rayherd.model.checks import HealthCheck
 from rayherd.model.demand import RayState
 from rayherd.model.events import Event, Notice
+from rayherd.model.heads import Heads, Term
 from rayherd.model.health import Health
 from rayherd.model.install import Assignment, Failure, Outcome
 from rayherd.model.machines import Host, Instance, LaunchRequest, Offer
@@ -33,6 +34,8 @@ class Policy:
     rescan: bool = False
     #: Only drain these hosts, within the budget, for a partial `up` that then restarts them.
     drain_only: frozenset[str] = frozenset()
+    #: For `move-head`: the member that is to run the head, and the term that it is to leave.
+    move_head: tuple[str, int] | None = None
 
     @property
     def attended(self) -> bool:
@@ -158,6 +161,8 @@ class Snapshot:
     gcs_peers: frozenset[str] | None = None
     #: Why the head that has just been started must not stay up.
     exposure: str = ""
+    #: None for a cluster that has no standbys.
+    heads: Heads | None = None
 
     def traits_of(self, provider: str) -> Traits:
         return self.provider_traits.get(provider, Traits()) if provider else self.traits
@@ -235,7 +240,41 @@ class Build:
     job: str
 
 
-JobAction = Launch | Release | Install | Probe | CheckHealth | DeployApps | Build
+@dataclass(frozen=True, slots=True)
+class MoveHead:
+    job: str
+    #: The term that is to end, and the number and the members of the next.
+    old: Term
+    number: int
+    members: tuple[str, ...]
+    #: Those to fence, in this order.
+    reachable: tuple[Instance, ...]
+    #: It gets the head, unless another has a newer copy of the store.
+    wanted: str
+    workers: tuple[Instance, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FollowTerm:
+    """Tell members and workers of a term that has begun without them."""
+
+    job: str
+    term: Term
+    members: tuple[Instance, ...]
+    workers: tuple[Instance, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Enroll:
+    """Give every host the controller's key or take it away, and end services that are unwanted."""
+
+    job: str
+    members: tuple[Instance, ...]
+    hosts: tuple[Instance, ...]
+
+
+HeadsAction = MoveHead | FollowTerm | Enroll
+JobAction = Launch | Release | Install | Probe | CheckHealth | DeployApps | Build | HeadsAction
 Action = JobAction | Cancel | Adopt | Drain
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -120,6 +122,7 @@ class Timeouts:
     plugin: float = 60.0
     frozen_gcs: float = 120.0
     app: float = 600.0
+    failover: float = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +217,33 @@ class ClusterSpec:
     texts: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     #: Some mounts are left out because their source cannot be read. Hosts must keep them.
     lacks_mounts: bool = False
+    #: For the controller that runs in the cluster: the name of the member that it runs on.
+    on_head: str = ""
+
+    @property
+    def standby_heads(self) -> tuple[str, ...]:
+        return tuple(self.config.get("standby_heads", ()))
+
+    @property
+    def run_on_head(self) -> bool:
+        return bool(self.config.get("run_on_head"))
+
+    @property
+    def forwarder_port(self) -> int:
+        """Above Ray's worker ports."""
+        return 20_000 + self.gcs_port % 10_000
+
+    @property
+    def standby_ports(self) -> tuple[int, int]:
+        """The first is the replicated store's. The rest are for a head beside a worker."""
+        return self.forwarder_port + 1, self.forwarder_port + 200
+
+    @property
+    def services(self) -> str:
+        """A hash of what is to run beside the head; empty if nothing is."""
+        wanted = [sorted(self.standby_heads), self.run_on_head, self.config.get("users")]
+        text = json.dumps(wanted, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16] if any(wanted) else ""
 
     def moved_pins(self, kind: str) -> dict[str, str]:
         """The pins "KIND NAME" that differ from their first value, the pin "first KIND NAME"."""
@@ -236,7 +266,7 @@ class ClusterSpec:
     def gcs_keeps_state(self) -> bool:
         """Whether a head that restarts can take its workers back as they are."""
         default = "memory" if self.old_defaults or not self.starts_head else "disk"
-        return bool(self.config.get("gcs_storage", default) != "memory")
+        return bool(self.standby_heads or self.config.get("gcs_storage", default) != "memory")
 
     @property
     def rsync_options(self) -> list[str]:

@@ -10,6 +10,7 @@ from rayherd.model.apps import AppRecord
 from rayherd.model.checks import CheckRun, HostHealth
 from rayherd.model.cordons import Cordons
 from rayherd.model.failures import Backoff, Death, RepairHalt
+from rayherd.model.heads import HeadsRecord
 from rayherd.model.install import Failure, HostFacts
 from rayherd.model.machines import Resources
 from rayherd.model.node import Node
@@ -97,6 +98,7 @@ class ClusterRecord:
     app_job: str = ""
     app_job_since: float = 0.0
     build: BuildRecord = BuildRecord()
+    heads: HeadsRecord = field(default_factory=HeadsRecord)
     #: From `Installer.pins`.
     pins: Mapping[str, str] = field(default_factory=dict)
     #: A hash of the files that the cluster follows, and of this controller's when it last did.
@@ -125,7 +127,7 @@ class ClusterRecord:
     @property
     def jobs(self) -> set[str]:
         """Those that belong to no node."""
-        return {self.probe_job, self.check_job, self.app_job, self.build.job}
+        return {self.probe_job, self.check_job, self.app_job, self.build.job, *self.heads.jobs}
 
 
 @dataclass(frozen=True, slots=True)

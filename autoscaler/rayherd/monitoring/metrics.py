@@ -18,8 +18,9 @@ from rayherd.console.failures import open_failures
 from rayherd.model.events import Severity
 from rayherd.model.phases import Phase
 from rayherd.monitoring.ray_dashboard import autoscaler_metrics
-from rayherd.monitoring.summary import app_phase, node_phase, resources
+from rayherd.monitoring.summary import app_phase, node_phase, resources, standbys
 from rayherd.monitoring.targets import scrape_targets
+from rayherd.planning.rules.heads import can_fail_over
 from rayherd.planning.rules.sick import sick_hosts
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.state.store import StateError
@@ -94,6 +95,12 @@ class Metrics(Collector):
         yield gauge("rollout_halted", "Whether a rollout has failed.", bool(halt and halt.failure))
         yield gauge("repair_halted", "Whether repair is halted.", bool(state.record.repair_halt))
         yield gauge("ray_reachable", "Whether the GCS answered.", ray is not None)
+        if heads := result.seen.heads:
+            yield gauge("can_fail_over", "Whether enough standbys are ready.", can_fail_over(heads))
+            behind = {
+                (s["host"],): s["behind_s"] for s in standbys(result) if s["behind_s"] is not None
+            }
+            yield gauge("standby_behind_seconds", "How old each standby's copy is.", behind, "host")
         nodes = Counter({(name, str(Phase.RUNNING)): 0 for name in result.spec.node_types})
         nodes.update(
             (node.node_type, str(node_phase(result, state, node))) for node in state.nodes.values()

@@ -10,10 +10,12 @@ from rayherd.console import failures
 from rayherd.console.output import clock, duration
 from rayherd.model.apps import ACTIVE, AppPhase, AppRecord, submission_id
 from rayherd.model.demand import RayNode, RayStatus
+from rayherd.model.heads import HEAD_SUFFIX
 from rayherd.model.node import Node
 from rayherd.model.phases import SERVING, Phase
 from rayherd.model.sizing import Unmet
 from rayherd.model.state import ClusterState, host_key
+from rayherd.planning.rules import heads
 from rayherd.planning.rules.sick import checks_of, sick_hosts
 from rayherd.reconciler.cluster import Pass
 
@@ -37,6 +39,8 @@ def summary(result: Pass, state: ClusterState | None = None, since: float = 0.0)
         "nodes": _nodes(result, state),
         "price_per_hour": round(sum(prices), 6) if prices else None,
         "spare_hosts": _spares(result, state),
+        "standbys": standbys(result),
+        "can_fail_over": bool(result.seen.heads and heads.can_fail_over(result.seen.heads)),
         "resources": resources(result),
         "demand": {
             "requests": [{"shape": str(s), "count": n} for s, n in demand.requests.items()],
@@ -75,6 +79,19 @@ def _use(node: RayNode) -> dict[str, dict[str, float]]:
         name: {"used": round(amount - node.available.get(name, 0), 4), "total": amount}
         for name, amount in node.size.items()
     }
+
+
+def standbys(result: Pass) -> list[dict[str, Any]]:
+    seen = result.seen.heads
+    return [
+        {
+            "host": name.removesuffix(HEAD_SUFFIX),
+            "state": heads.condition(seen, name),
+            "behind_s": heads.seconds_behind(seen, name),
+        }
+        for name in (seen.members if seen and result.plan.observed.record.is_up else ())
+        if seen and name != seen.current
+    ]
 
 
 def why_unknown(result: Pass, state: ClusterState, node: Node) -> str:

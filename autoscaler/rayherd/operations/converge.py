@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rayherd.api import VERBOSE_LOG, Ssh, file_name
+from rayherd.api import VERBOSE_LOG, Ssh, controller_key_file, file_name
 from rayherd.console import failures, progress
 from rayherd.console.output import (
     ask,
@@ -142,6 +142,7 @@ def agrees(cluster: Cluster, result: Pass) -> bool:
 
 def _hang_up(cluster: Cluster, result: Pass) -> None:
     cluster.token.forget()
+    controller_key_file(result.spec.name).unlink(missing_ok=True)
     ssh = Ssh(result.spec)
     for instance in result.seen.pool.values():
         assert instance.host

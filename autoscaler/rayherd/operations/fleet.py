@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from rayherd.api import Installer, PrivateKeys, did_you_mean
 from rayherd.model.demand import RayStatus
+from rayherd.model.heads import HEAD_SUFFIX
 from rayherd.model.machines import Host, Instance, host_and_port
 from rayherd.model.passes import Policy
 from rayherd.model.phases import SERVING, Phase
@@ -95,7 +96,8 @@ class Fleet:
         state = self._result.plan.observed
         held = [node.instance for node in state.nodes.values() if node.instance]
         known: dict[str, Instance] = {}
-        for instance in (*self.nodes, *held, *self._result.seen.pool.values()):
+        former = (i for i in _members(self._result) if not _is_guest(self._result, i))
+        for instance in (*self.nodes, *held, *self._result.seen.pool.values(), *former):
             if instance.host:
                 known.setdefault(instance.name, instance)
         ordered = sorted(known.values(), key=lambda instance: not instance.is_head)
@@ -109,7 +111,10 @@ class Fleet:
     def find(self, wanted: str) -> Instance:
         """The host with this name, address or instance id, whether or not a node runs on it."""
         hosts = {instance.name: instance for instance in self.hosts()}
-        aliases = {name: (*_aliases(i), self._ray_address(i)) for name, i in hosts.items()}
+        aliases = {
+            name: () if _is_guest(self._result, i) else (*_aliases(i), self._ray_address(i))
+            for name, i in hosts.items()
+        }
         return hosts[_name_of(wanted, aliases, self.name)]
 
     def address(self, instance: Instance) -> str:
@@ -143,9 +148,24 @@ def find_host(result: Pass, wanted: str) -> str:
     """The name of the host that has this name, address or instance id."""
     state = result.plan.observed
     held = [node.instance for node in state.nodes.values() if node.instance]
-    aliases = {i.name: _aliases(i) for i in (*result.seen.pool.values(), *held)}
+    # A standby's address means its worker.
+    known = (
+        i
+        for i in (*result.seen.pool.values(), *held, *_members(result))
+        if not _is_guest(result, i)
+    )
+    aliases = {i.name: _aliases(i) for i in known}
     cordoned = dict.fromkeys(state.record.cordons.active, ())
     return _name_of(wanted, {**cordoned, **aliases}, result.spec.name)
+
+
+def _members(result: Pass) -> list[Instance]:
+    return list(result.seen.heads.members.values()) if result.seen.heads else []
+
+
+def _is_guest(result: Pass, instance: Instance) -> bool:
+    """Whether it is the head's node on a worker's host."""
+    return instance.is_head and instance.name.removesuffix(HEAD_SUFFIX) in result.spec.standby_heads
 
 
 def _aliases(instance: Instance) -> tuple[str, ...]:

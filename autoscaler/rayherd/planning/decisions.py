@@ -12,6 +12,7 @@ from rayherd.model.apps import AppRecord
 from rayherd.model.checks import CheckRun, HostHealth
 from rayherd.model.events import Event, Notice, Severity
 from rayherd.model.failures import Backoff, Death, RepairHalt
+from rayherd.model.heads import HeadsRecord
 from rayherd.model.install import Step
 from rayherd.model.machines import Instance
 from rayherd.model.node import Node, StopReason
@@ -95,6 +96,7 @@ class RecordChanges(TypedDict, total=False):
     app_job: str
     app_job_since: float
     build: BuildRecord
+    heads: HeadsRecord
     pins: Mapping[str, str]
     edition: str
     own_edition: str

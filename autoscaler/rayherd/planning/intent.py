@@ -80,6 +80,9 @@ def take_down(view: ClusterView) -> Decisions:
     """`down` drains nothing and heeds no budget: the operator has asked for the work to end."""
     if view.scope is Scope.DOWN:
         nodes, reason = view.nodes(), "the cluster is going down"
+        if view.record.heads.follow.job:  # The standbys have yet to learn of it.
+            yield from (Change(node.name, "stop", reason, disruptive=True) for node in nodes)
+            return
     elif view.scope is Scope.HEAD_ONLY:
         nodes, reason = view.workers(), "the workers are going down"
     else:

@@ -27,6 +27,9 @@ def remember_head_address(view: ClusterView) -> Decisions:
 def known_heads(view: ClusterView) -> tuple[str, ...]:
     """Every address that a node of this cluster may have been given for its head."""
     addresses = [*view.record.head_addresses, head_address(view)]
+    if heads := view.seen.heads:
+        addresses += [replica.address for replica in heads.replicas.values()]
+        addresses += [i.host.internal_address for i in heads.members.values() if i.host]
     if host := view.head_host:
         facts = view.state.facts(host.name)
         addresses += [routable_address(host, facts), *(facts.addresses if facts else ())]

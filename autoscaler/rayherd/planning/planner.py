@@ -22,6 +22,7 @@ from rayherd.planning.checks import results
 from rayherd.planning.decisions import AddNode, Decision, MoveNode, NodeFailed, Sized
 from rayherd.planning.disruption import budget, deadlines, removed, sick, unneeded
 from rayherd.planning.explain import log_decisions
+from rayherd.planning.heads import attempts, failover, services
 from rayherd.planning.lifecycle import (
     adoption,
     drain,
@@ -39,6 +40,7 @@ from rayherd.planning.lifecycle import (
     stop,
 )
 from rayherd.planning.rollout import batches, builds, halt, promotion
+from rayherd.planning.rules.heads import is_in_doubt
 from rayherd.planning.rules.trust import is_behind
 from rayherd.planning.status import health, notices, progress
 from rayherd.planning.view import ClusterView
@@ -66,6 +68,7 @@ OBSERVE: Stages = {
         probes.record_probes,
         results.record_checks,
         builds.record_build,
+        attempts.record_attempts,
     ),
     "read the providers": (
         listing.record_listing,
@@ -73,6 +76,8 @@ OBSERVE: Stages = {
         listing.detect_vanished_machines,
         listing.follow_boots,
         adoption.adopt_machines,  # Before Ray's list is read, which then shows them running.
+        failover.record_term,
+        failover.release_former_heads,
         ownership.remember_head_address,
     ),
     "read Ray": (
@@ -107,10 +112,15 @@ DECIDE: Stages = {
     "go on with what is leaving": (
         drain.follow_drains,
         interruptions.drain_preempted_machines,
+        failover.end_term,
         intent.take_down,
     ),
     # Before the workers, which cannot join without it.
     "keep the head": (
+        services.enroll_hosts,
+        services.install_services,
+        failover.move_head,
+        failover.follow_term,
         head.retire_extra_heads,
         head.record_first_probe_of_head,
         head.replace_head,
@@ -165,6 +175,8 @@ DECIDE: Stages = {
         notices.report_stuck_nodes,
         notices.report_queued_nodes,
         notices.report_old_defaults,
+        failover.report_failover,
+        services.report_services,
         notices.report_hosts_left_by_down,
         halt.report_rollout,
         sick.report_health_checks,
@@ -184,6 +196,11 @@ DRAIN: Stages = {
     )
 }
 
+#: In place of `DECIDE`, while it is not settled which host has the head.
+FAIL_OVER: Stages = {
+    "move the head": (failover.move_head, failover.follow_term, failover.report_failover)
+}
+
 #: In place of `DECIDE`, for a controller whose files are older than the cluster's.
 BEHIND: Stages = {"say why nothing is done": (notices.report_older_files,)}
 
@@ -192,8 +209,7 @@ def plan(
     spec: ClusterSpec, state: ClusterState, seen: Snapshot, policy: Policy, now: float
 ) -> Plan:
     observed = _run(OBSERVE, ClusterView.of(spec, state, seen, policy, now))
-    stages = BEHIND if is_behind(observed) else DRAIN if policy.drain_only else DECIDE
-    view = observed if policy.rescan else _run(stages, observed)
+    view = observed if policy.rescan else _run(_stages_for(observed), observed)
     sized = next(iter(view.decided(Sized)), Sized(Sizing(), ()))
     if view.state is not state:
         state = replace(view.state, record=replace(view.record, updated_at=now))
@@ -210,6 +226,12 @@ def plan(
         # Of the cluster as it is, whatever has been decided about it.
         health=health.assess_health(observed.after([sized])),
     )
+
+
+def _stages_for(view: ClusterView) -> Stages:
+    if is_behind(view):
+        return BEHIND
+    return FAIL_OVER if is_in_doubt(view) else DRAIN if view.policy.drain_only else DECIDE
 
 
 def _run(stages: Stages, view: ClusterView) -> ClusterView:

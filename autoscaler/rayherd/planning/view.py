@@ -113,7 +113,8 @@ class ClusterView:
     def gcs_keeps_state(self) -> bool:
         """As the cluster file asks, unless the head's Ray was too old for that."""
         facts = self.state.facts(self.head.name) if self.head else None
-        return self.spec.gcs_keeps_state and not (facts and facts.gcs_keeps_state is False)
+        is_too_old = facts and facts.gcs_keeps_state is False and not self.seen.heads
+        return self.spec.gcs_keeps_state and not is_too_old
 
     @property
     def sees_provider(self) -> bool:

@@ -82,12 +82,13 @@ class Gcs:
         self._last_state = self._read_state()
         return gcs_codec.read_state(self._last_state)
 
-    def has_changed(self) -> bool:
+    def has_changed(self, timeout: float | None = None) -> bool:
         """Whether a node has come or gone, or the demand has changed, since `state` was called."""
-        return gcs_codec.outline(self._read_state()) != gcs_codec.outline(self._last_state)
+        return gcs_codec.outline(self._read_state(timeout)) != gcs_codec.outline(self._last_state)
 
-    def _read_state(self) -> Any:
-        return self._call(_AUTOSCALER + "GetClusterResourceState", None, "StateReply").state
+    def _read_state(self, timeout: float | None = None) -> Any:
+        method = _AUTOSCALER + "GetClusterResourceState"
+        return self._call(method, None, "StateReply", timeout or _TIMEOUT_S).state
 
     def drivers(self) -> frozenset[str]:
         """The ids of the nodes that have a live driver."""

@@ -24,6 +24,7 @@ class GcsLink:
     def __init__(self, ssh: Ssh, paths: StatePaths, remember: bool) -> None:
         self._ssh, self._remember = ssh, remember
         self._route_file = paths.root / "gcs-route"
+        self._place = ("", 0)
         self.gcs: Gcs | None = None
         self.last_dashboard: Dashboard | None = None
 
@@ -36,9 +37,10 @@ class GcsLink:
         tls: TlsCredentials | None = None,
     ) -> RayState:
         """Read the state of the GCS that other nodes know as `address` and `port`."""
-        if state := self.ask(lambda gcs: gcs.state()):
+        if (address, port) == self._place and (state := self.ask(lambda gcs: gcs.state())):
             return state
         self.close()
+        self._place = address, port
         from rayherd.ray_client.gcs import Gcs  # gRPC is slow to load.
 
         causes: list[str] = []

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rayherd.api import PrivateKeys
+from rayherd.api import FORWARDER_ADDRESS, ClusterSpec, PrivateKeys
 from rayherd.model.apps import App, AppOrder, AppPhase, Deployed, submission_id
 from rayherd.ray_client.dashboard import Dashboard, DashboardError
 
@@ -82,9 +82,10 @@ class Deployer:
     """Each method raises DashboardError or OSError."""
 
     def __init__(
-        self, dashboard: Dashboard, apps: Mapping[str, App], keys: PrivateKeys, packages: Path
+        self, dashboard: Dashboard, spec: ClusterSpec, keys: PrivateKeys, packages: Path
     ) -> None:
-        self._dashboard, self._apps, self._keys, self._packages = dashboard, apps, keys, packages
+        self._dashboard, self._keys, self._packages = dashboard, keys, packages
+        self._spec, self._apps = spec, spec.apps
 
     def carry_out(self, order: AppOrder) -> None:
         if not order.is_job:
@@ -101,6 +102,13 @@ class Deployer:
             "runtime_env": self._runtime_env(app, order.package),
             "metadata": {"rayherd_app": app.name, "rayherd_digest": app.digest},
         }
+        if self._spec.standby_heads:
+            # The driver then outlives the head. Beside a head, Ray would give it that address.
+            address = f"{FORWARDER_ADDRESS}:{self._spec.forwarder_port}"
+            request["entrypoint"] = f"export RAY_ADDRESS={address}; {app.command}"
+            request["entrypoint_label_selector"] = {
+                "ray.io/node-group": f"!{self._spec.head_node_type}"
+            }
         try:
             self._dashboard.call("POST", _JOBS, request)
         except DashboardError as error:

@@ -92,7 +92,8 @@ def _start_job(adapters: Adapters, action: JobAction, policy: Policy) -> None:
     # A worker that asks for a token would refuse the calls of a head that has none.
     is_open = adapters.link.refuses_tokens and _keeps_the_head(action)
     joins = isinstance(action, Launch) and action.join is not None
-    if (Step.START in steps or joins) and spec.auth_mode != "disabled" and not is_open:
+    needs_token = Step.START in steps or Step.SERVICES in steps or joins
+    if needs_token and spec.auth_mode != "disabled" and not is_open:
         # An edit of `auth_mode` must not take the token from the repairs of an earlier revision.
         source = (
             adapters.token if spec.auth_mode == installer.spec.auth_mode else Token(lambda: spec)

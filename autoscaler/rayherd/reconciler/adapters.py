@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rayherd.jobs.control import Jobs
 from rayherd.ray_client.gcs_link import GcsLink
 from rayherd.ray_client.token import Token
+from rayherd.reconciler.members import Members
 from rayherd.reconciler.plugins import Plugins
 from rayherd.reconciler.revisions import Revisions
 from rayherd.state.paths import StatePaths
@@ -29,3 +30,4 @@ class Adapters:
     file_error: str = ""
     #: The Ray nodes whose raylet `run` has seen exit, though Ray may still list them as alive.
     exited_raylets: frozenset[str] = frozenset()
+    members: Members = field(default_factory=Members)

@@ -18,12 +18,14 @@ from rayherd.model.passes import Plan, Policy
 from rayherd.model.spec import ClusterSpec, RunOptions
 from rayherd.model.state import ClusterRecord, ClusterState
 from rayherd.planning.amendments import Amended
+from rayherd.planning.rules.heads import SILENT_S
 from rayherd.planning.rules.trust import HAS_EXTRA_VARS
 from rayherd.ray_client.gcs_link import GcsLink
 from rayherd.ray_client.token import Token
 from rayherd.reconciler import passes
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.head_record import NewerRecord, RecordInUse
+from rayherd.reconciler.members import Members
 from rayherd.reconciler.passes import Pass
 from rayherd.reconciler.plugins import Plugins
 from rayherd.reconciler.revisions import Revisions, UnreadableFiles, for_use
@@ -62,6 +64,7 @@ class Cluster:
         self._name_warnings: tuple[Problem, ...] = ()
         self.file_error: BadInput | PluginError | None = None
         self.exited_raylets: frozenset[str] = frozenset()
+        self._members = Members()
         self._parsed: Draft | None = None
         self._name = name or self._choose_name()
         self.paths = StatePaths.of(self._name)
@@ -122,7 +125,9 @@ class Cluster:
 
     def ray_has_changed(self) -> bool:
         """Whether Ray's nodes or its demand differ from what the last pass saw. It is cheap."""
-        return self.link.ask(lambda gcs: gcs.has_changed()) is not False
+        # With standbys, a head that is silent is news too.
+        within = SILENT_S if self.spec.standby_heads else None
+        return self.link.ask(lambda gcs: gcs.has_changed(within)) is not False
 
     def rescan(self) -> Pass:
         """After playbooks have run outside a pass: adopt what runs, and read every stamp again.
@@ -167,6 +172,7 @@ class Cluster:
             self.paths,
             file_error=str(self.file_error or ""),
             exited_raylets=self.exited_raylets,
+            members=self._members,
         )
 
     def _choose_name(self) -> str:

@@ -14,6 +14,7 @@ from operator import methodcaller
 
 import msgspec
 
+from rayherd.api import controller_key_file
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
 from rayherd.model.head_record import FORMAT, HeadRecord
@@ -25,7 +26,7 @@ from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.lease import controller_name
 from rayherd.reconciler.revisions import label_of
 from rayherd.registry import PluginError
-from rayherd.state.seal import Seal
+from rayherd.state.seal import FOR_THE_HEAD, HeadSeal, Seal
 from rayherd.state.store import StateError
 
 #: The keys of `Store.memory`: the record as it was last read or written; the head's Ray node and
@@ -56,8 +57,8 @@ def read_record(
 ) -> None:
     """Raises NewerRecord once the state has taken a newer record in."""
     memory, now = adapters.store.memory, adapters.clock()
-    base = _decode(memory.get(_BASE, ""))
-    newest = _decode((ray and adapters.link.ask(lambda gcs: gcs.record())) or "")
+    base = decode(memory.get(_BASE, ""))
+    newest = decode((ray and adapters.link.ask(lambda gcs: gcs.record())) or "")
     nodes = (node for node in ray.nodes if node.status is not RayStatus.DEAD) if ray else ()
     head_id = next((node.node_id for node in nodes if node.is_head), "")
     is_known = head_id == memory.get(_READ_UNDER) and newest.counter == base.counter
@@ -65,7 +66,7 @@ def read_record(
     if head and _has_a_disk(adapters, head) and not (ray and is_known and is_recent):
         text = adapters.plugins.try_installer(lambda i: i.read_record(head, "record"))
         if text is not None:
-            on_disk = _decode(text)
+            on_disk = decode(text)
             memory.update({_READ_UNDER: head_id, READ_AT: now, _ON_DISK: on_disk.counter})
             newest = on_disk if on_disk.counter >= max(newest.counter, 1) else newest
             _restore_revisions(adapters, head, on_disk, is_newer=on_disk.counter > base.counter)
@@ -81,23 +82,27 @@ def write_record(
 ) -> list[Notice]:
     """Call it while Ray is seen. Raises OSError and RecordInUse."""
     memory, now = adapters.store.memory, adapters.clock()
-    base, has_a_disk = _decode(memory.get(_BASE, "")), _has_a_disk(adapters, head)
-    sealed = _sealed(adapters, state, base) if has_a_disk else {}
+    base, has_a_disk = decode(memory.get(_BASE, "")), _has_a_disk(adapters, head)
+    spec = adapters.plugins.installer.spec
+    sealed = base.sealed if spec.on_head else _sealed(adapters, state, base) if has_a_disk else {}
     record, is_on_disk = record_of(state, sealed), memory.get(_ON_DISK) == base.counter
     if record == base and is_on_disk:
         return []
     # With the time in it, a new cluster's first record outranks the last one of an earlier cluster.
     counter = max(base.counter + 1, int(now * 1000))
-    seal = Seal(adapters.plugins.installer.spec, head.host if head else None)
+    seal = Seal(spec, head.host if head else None)
     signature = seal.sign(_overrides(record)) if record.intent.overrides else ""
+    signature = base.signature if spec.on_head else signature
     record = replace(record, counter=counter, written_at=now, signature=signature)
     text, notices = msgspec.json.encode(record).decode(), list[Notice]()
     memory[_BEGUN] = sorted({*memory.get(_BEGUN, ()), state.record.own_edition})
     if head and has_a_disk:
-        files: dict[str, str | None] = dict.fromkeys(sealed.values())
+        files: dict[str, str | None] = dict.fromkeys(files_of(sealed))
         for revision_id, name in sealed.items():
-            if not (is_on_disk and name in base.sealed.values()):
+            if not (spec.on_head or (is_on_disk and name in base.sealed.values())):
                 files[name] = _pack(adapters, seal, revision_id, notices)
+                if spec.run_on_head and controller_key_file(spec.name).exists():
+                    files[FOR_THE_HEAD + name] = _pack(adapters, HeadSeal(spec), revision_id, [])
         files["record"] = text
         holder = controller_name(adapters) if heeds_lease else ""
         try:
@@ -114,6 +119,15 @@ def write_record(
     return notices
 
 
+def last_written(adapters: Adapters) -> str:
+    return str(adapters.store.memory.get(_BASE, ""))
+
+
+def files_of(sealed: Mapping[str, str]) -> list[str]:
+    """Those that may lie beside a record."""
+    return [prefix + name for name in sealed.values() for prefix in ("", FOR_THE_HEAD)]
+
+
 def _take_in(
     adapters: Adapters,
     state: ClusterState,
@@ -124,7 +138,8 @@ def _take_in(
 ) -> None:
     memory, spec = adapters.store.memory, adapters.plugins.installer.spec
     seal = Seal(spec, head.host if head else None)
-    if theirs.intent.overrides and theirs.signature != seal.sign(_overrides(theirs)):
+    is_trusted = spec.on_head or not theirs.intent.overrides
+    if not is_trusted and theirs.signature != seal.sign(_overrides(theirs)):
         # A job could otherwise have more machines rented than any operator has allowed.
         given, allowed = theirs.intent.overrides.items(), range(spec.max_workers + 1)
         limits = {key: n for key, n in given if key in _LIMITS and n in allowed}
@@ -143,13 +158,14 @@ def _restore_revisions(
     adapters: Adapters, head: Instance, record: HeadRecord, is_newer: bool
 ) -> None:
     plugins, files = adapters.plugins, adapters.revisions.files
-    seal = Seal(plugins.installer.spec, head.host)
+    spec = plugins.installer.spec
+    seal, prefix = (HeadSeal(spec), FOR_THE_HEAD) if spec.on_head else (Seal(spec, head.host), "")
     for revision_id, name in record.sealed.items():
         ours, theirs = files.label(revision_id), name.partition("-")[2]
         if ours == theirs or (ours and not is_newer):
             continue
         with contextlib.suppress(PluginError, ValueError):  # Our files may give the same revision.
-            sealed = plugins.ask_installer(methodcaller("read_record", head, name)) or ""
+            sealed = plugins.ask_installer(methodcaller("read_record", head, prefix + name)) or ""
             files.restore(revision_id, theirs, partial(seal.unpack, sealed))
             if stored := adapters.revisions.as_stored(revision_id):
                 plugins.ask_installer(methodcaller("restore", stored))
@@ -179,7 +195,7 @@ def _pack(adapters: Adapters, seal: Seal, revision_id: str, notices: list[Notice
         return None
 
 
-def _decode(text: str) -> HeadRecord:
+def decode(text: str) -> HeadRecord:
     """A damaged record counts as none, so that a controller restores it."""
     with contextlib.suppress(msgspec.DecodeError, AttributeError, TypeError):
         if (version := msgspec.json.decode(text).get("format", FORMAT)) > FORMAT:

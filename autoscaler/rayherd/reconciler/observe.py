@@ -10,6 +10,7 @@ from operator import attrgetter
 from rayherd.api import Installer, Provider, mask
 from rayherd.model.demand import RayState, RayStatus
 from rayherd.model.events import Notice, Severity
+from rayherd.model.heads import Heads, latest_term
 from rayherd.model.install import HostFacts, Outcome
 from rayherd.model.machines import Instance, Offer
 from rayherd.model.node import Node
@@ -20,12 +21,14 @@ from rayherd.model.state import ClusterState, HostRecord, Scope
 from rayherd.planning.lifecycle.drain import has_no_deadline
 from rayherd.planning.lifecycle.head import is_unexamined
 from rayherd.planning.members import routed
+from rayherd.planning.rules.heads import is_lost
 from rayherd.planning.rules.revisions import describe
 from rayherd.planning.rules.trust import edition_of
 from rayherd.ray_client.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.head_record import READ_AT, read_record
 from rayherd.reconciler.listings import Listing, attribute, held_by
+from rayherd.reconciler.members import place_head
 from rayherd.reconciler.ray_queries import (
     OPEN_CLUSTER,
     blocked_workers,
@@ -35,6 +38,7 @@ from rayherd.reconciler.ray_queries import (
     read_gcs,
     work_on_draining_nodes,
 )
+from rayherd.reconciler.replication import fetch_newest_record
 from rayherd.registry import PluginError
 
 #: How often a pass reads the head's `cluster_synced_files`, when they sync continuously.
@@ -60,7 +64,7 @@ class Observation:
         self._scope = policy.scope or state.record.intent.scope
         if policy.rescan and self._scope is Scope.DOWN:
             self._scope = Scope.UNKNOWN  # A playbook may have brought it up again.
-        if adapters.file_error:
+        if adapters.file_error and not self._plugins.installer.spec.on_head:
             message = f"{adapters.file_error}\nThe last valid configuration stays in use."
             notices.append(Notice(Severity.ERROR, "bad_config", mask(message)))
         self._gcs_frozen = False
@@ -71,6 +75,7 @@ class Observation:
         self._ended: dict[str, Instance] = {}
         self._offers: list[Offer] = []
         self._pool: dict[str, Instance] = {}
+        self._heads: Heads | None = None
 
     def snapshot(self) -> Snapshot:
         plugins = self._plugins
@@ -79,9 +84,9 @@ class Observation:
             return Snapshot(plugins.traits, self._jobs, notices=self._notices)
         self._ask_providers(needs_offers=self._scope is not Scope.DOWN)
         self._use_defaults(self._state.record.old_defaults)
-        head_node = next(
-            (n for n in self._state.nodes.values() if n.is_head and not n.is_leaving), None
-        )
+        self._find_the_head()
+        nodes = (n for n in self._state.nodes.values() if n.is_head and not n.is_leaving)
+        head_node = next((node for node in nodes if not self._is_a_standby(node.name)), None)
         head = self._head(head_node)
         if head and not (head_node or plugins.traits.installs_head):
             self._use_defaults(self._spec.old_defaults or self._was_launched_by_0_1(head))
@@ -116,8 +121,42 @@ class Observation:
             exited_raylets=self._adapters.exited_raylets,
             gcs_peers=self._gcs_peers(ray, head, head_node),
             exposure=self._exposure(head_node),
+            heads=self._heads,
         )
         return self._with_apps(self._with_edition(self._with_providers(seen)), head)
+
+    def _find_the_head(self) -> None:
+        """Of the members, only the one that runs the head stays in the pool, but for `down`."""
+        members = {name: instance for name, instance in self._pool.items() if instance.is_head}
+        if not (self._spec.standby_heads and members):
+            return
+        known, standbys = self._state.record.heads.term, self._plugins.installer.standbys()
+        replicas = self._adapters.members.look(standbys, members, known)
+        self._heads = place_head(members, replicas, known)
+        if self._scope is not Scope.DOWN:
+            self._pool = {n: i for n, i in self._pool.items() if not self._is_a_standby(n)}
+            self._offers = [
+                replace(o, hosts=tuple(h for h in o.hosts or () if h.name in self._pool))
+                if o.node_type == self._spec.head_node_type
+                else o
+                for o in self._offers
+            ]
+            fetch_newest_record(self._adapters, self._heads)
+
+    def _find_the_head_again(self) -> None:
+        """It may have gone in the midst of this pass."""
+        assert self._heads
+        known, standbys = self._state.record.heads.term, self._plugins.installer.standbys()
+        replicas = self._adapters.members.look(standbys, self._heads.members, known)
+        if latest_term(replicas.values()) == self._heads.term:
+            self._heads = replace(self._heads, replicas=replicas)
+
+    def _is_a_standby(self, name: str) -> bool:
+        return bool(self._heads and name in self._heads.members and name != self._heads.current)
+
+    def _all_hosts(self) -> dict[str, Instance]:
+        """The same wherever the head is."""
+        return {**self._pool, **(self._heads.members if self._heads else {})}
 
     def _use_defaults(self, old: bool) -> None:
         if old != self._plugins.installer.spec.old_defaults:
@@ -202,7 +241,7 @@ class Observation:
     def _pin(self) -> None:
         plugins, state, is_up = self._plugins, self._state, self._policy.scope is Scope.FULL
         if self._pool:
-            plugins.learn(hosts={name: instance.node_type for name, instance in self._pool.items()})
+            plugins.learn(hosts={name: i.node_type for name, i in self._all_hosts().items()})
         # Only now, as the head may have had one. Nothing else makes a token.
         makes_one = is_up and self._spec.starts_head and not plugins.provider.context.read_only
         token = self._token.find_or_create() if makes_one else self._token.find()
@@ -224,7 +263,7 @@ class Observation:
         proven = set(self._state.record.rollout.known_good.values()) == {seen.latest.id}
         ask = self._plugins.try_installer
         unbuilt = "" if proven or self._policy.attended else ask(lambda i: i.unbuilt())
-        edition = edition_of(self._spec, seen.latest.id, self._pool)
+        edition = edition_of(self._spec, seen.latest.id, self._all_hosts())
         return replace(seen, edition=edition, unbuilt=unbuilt or "")
 
     def _probe_every_node(self, head: Instance | None) -> None:
@@ -279,7 +318,8 @@ class Observation:
         if node and node.instance:
             return next((i for i in known if i.id == node.instance.id), node.instance)
         leaving = {n.instance.id for n in self._state.nodes.values() if n.instance}
-        return None if node else next((i for i in known if i.is_head and i.id not in leaving), None)
+        heads = (i for i in known if i.is_head and not self._is_a_standby(i.name))
+        return None if node else next((i for i in heads if i.id not in leaving), None)
 
     def _see_ray(self, head: Instance | None, node: Node | None) -> RayState | None:
         if not self._plugins.traits.manages_head:
@@ -288,6 +328,10 @@ class Observation:
             return None
         if not self._plugins.traits.installs_head:
             return self._ask_gcs(head, None)
+        if (heads := self._heads) and (is_lost(heads.term, heads.replicas) or self._is_away(head)):
+            self._link.close()  # Each call would have to time out.
+            self._alarm("head_unreachable", f"The head {head.name} does not answer.")
+            return None
         if node and node.phase is Phase.INSTALLING:
             # Until its job has succeeded, whatever answers may be the old head.
             outcome = self._jobs.get(node.job.id, JobReport()).outcomes.get(head.id)
@@ -305,6 +349,10 @@ class Observation:
         if node is None:
             self._found.append(head)
         return self._ask_gcs(head, facts)
+
+    def _is_away(self, head: Instance) -> bool:
+        heads = self._heads
+        return bool(heads and heads.term.head and head.name not in heads.replicas)
 
     def _expect_workers(self) -> None:
         """A first login takes many round trips, so `up` has the workers' made beside the head's."""
@@ -324,6 +372,10 @@ class Observation:
         known = record.facts if record else None
         self._follow_head(head, known)
         ray = self._ask_gcs(head, known)
+        if ray is None and self._heads:
+            self._find_the_head_again()
+        if ray is None and self._is_away(head):
+            return None
         if ray is None or (self._spec.synced_files and self._files_are_due(record)):
             facts = self._probe_head(head)
             if ray is None and facts and facts.gcs_port and _differs(facts, known):
@@ -399,6 +451,7 @@ class Observation:
             return
         held = {node.instance.id for node in self._state.nodes.values() if node.instance}
         held |= {instance.id for instance in self._found}
+        held |= {i.id for i in self._heads.members.values()} if self._heads else set()
         listed = {instance.id: instance for instance in self._instances}
         self._probe_unnamed(ray, held, head)
         strangers = [

@@ -15,6 +15,7 @@ from rayherd.model.passes import Plan, Policy, Snapshot
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState, Scope
 from rayherd.planning import members, planner, reporting
+from rayherd.planning.rules.heads import sees_enough
 from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
@@ -29,6 +30,7 @@ from rayherd.reconciler.housekeeping import (
 from rayherd.reconciler.lease import rival_controller
 from rayherd.reconciler.observe import Observation
 from rayherd.reconciler.read_only import as_ray_sees_it, only_advice
+from rayherd.reconciler.replication import replicate_record
 from rayherd.registry import PluginError
 from rayherd.state import inventory_file
 from rayherd.state.store import Damaged
@@ -143,7 +145,16 @@ def share(
     head = next((node.instance for node in heads), None)
     if not (seen.ray and state.record.is_up and (head or not seen.traits.installs_head)):
         return []
-    return write_record(adapters, state, head, heeds_lease)
+    if (
+        seen.heads
+        and seen.heads.term.head
+        and not sees_enough(seen.heads.term, seen.heads.replicas)
+    ):
+        raise OSError("no majority of the head and its standbys answers")
+    notices = write_record(adapters, state, head, heeds_lease)
+    if seen.heads:
+        replicate_record(adapters, seen.heads)
+    return notices
 
 
 def _save_revision(adapters: Adapters, result: Pass, policy: Policy) -> list[Notice]:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rayherd.files.folders import state_directory
+from rayherd.files.folders import controller_key_file, state_directory
 from rayherd.files.writing import write_private
 from rayherd.model.machines import Host
 from rayherd.model.spec import ClusterSpec
@@ -33,6 +33,7 @@ class Ssh:
         self._scope = (spec.path, state_directory(spec.name))
         self.connect_timeout = max(1, round(spec.timeouts.connect))
         self._passwords = spec.login_passwords
+        self._cluster_key = controller_key_file(spec.name) if spec.on_head else None
         self._typed_password = spec.run_options.passwords.get("connection")
 
     def socket(self, host: Host, purpose: str = "control") -> Path:
@@ -45,6 +46,11 @@ class Ssh:
         """Every argument but the destination. ssh keeps the first value given for an option."""
         options = ["-o", f"ControlPath={self.socket(host) if shared else 'none'}"]
         options += ["-o", "ControlMaster=auto", "-o", "ControlPersist=60"]
+        if own := self._cluster_key:
+            # In the cluster, the operator's own routes and keys do not exist.
+            options += ["-F", str(own.with_name("ssh_config")), "-o", "IdentitiesOnly=yes"]
+            options += ["-o", f'UserKnownHostsFile="{own.with_name("known_hosts")}"']
+            host = Host(host.name, host.address, host.user, key_file=str(own))
         if host.jump:
             options += self.through(host.jump)
         if host.port:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,6 +53,11 @@ class StatePaths:
     @property
     def inventory(self) -> Path:
         return self.root / "inventory.json"
+
+    @property
+    def controller_name(self) -> str:
+        """How this controller is known to others."""
+        return f"{os.uname().nodename}/{hashlib.sha256(bytes(self.root)).hexdigest()[:8]}"
 
     def log(self, host: str) -> Path:
         return self.logs / f"{file_name(host)}.log"

@@ -16,12 +16,14 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from rayherd.api import Host, Ssh
+from rayherd.api import Host, Ssh, controller_key_file
 from rayherd.model.spec import ClusterSpec
 from rayherd.state.revision_files import controller_key, pickled, unpickled
 
 #: A revision whose tasks and roles are larger stays off the head.
 MAX_BYTES = 16 * 2**20
+#: Before the name of a revision's second copy, which is for the controller in the cluster.
+FOR_THE_HEAD = "head-"
 #: What a spec says of the controller, and not of the nodes.
 _OF_THE_CONTROLLER = ("path", "auth", "provider", "prepared", "inventories", "plugins", "providers")
 
@@ -74,7 +76,7 @@ class Seal:
         return self._moved(theirs, Path(os.fsdecode(place)), copies)
 
     def _moved(self, theirs: ClusterSpec, their_copies: Path, copies: Path) -> ClusterSpec:
-        ours = self._spec
+        ours = self._ours(theirs)
 
         def here(path: Path) -> Path:
             for there, to in ((their_copies, copies), (theirs.path.parent, ours.path.parent)):
@@ -99,6 +101,9 @@ class Seal:
             },
         )
 
+    def _ours(self, theirs: ClusterSpec) -> ClusterSpec:
+        return self._spec
+
     @cached_property
     def _key(self) -> bytes:
         """Without a key file, as with a password, only this controller can open what it seals."""
@@ -111,6 +116,21 @@ class Seal:
                 if b"PRIVATE KEY" in (content := Path(name).expanduser().read_bytes()):
                     return _derive(b"".join(content.split()), self._spec.name)
         return _derive(controller_key().encode(), self._spec.name)
+
+
+class HeadSeal(Seal):
+    """With the key of the controller in the cluster. Jobs can read that, so no other controller
+    ever opens what it seals.
+    """
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        super().__init__(spec, Host("", "", key_file=str(controller_key_file(spec.name))))
+
+    def _ours(self, theirs: ClusterSpec) -> ClusterSpec:
+        return replace(theirs, path=self._spec.path, inventories=())
+
+    def _moved(self, theirs: ClusterSpec, their_copies: Path, copies: Path) -> ClusterSpec:
+        return replace(super()._moved(theirs, their_copies, copies), on_head=self._spec.on_head)
 
 
 def _derive(secret: bytes, cluster: str) -> bytes:

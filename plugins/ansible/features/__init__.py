@@ -6,6 +6,8 @@ from rayherd.plugins.ansible.features.network import Network
 from rayherd.plugins.ansible.features.ports import Ports
 from rayherd.plugins.ansible.features.relay import RelaySetting
 from rayherd.plugins.ansible.features.runtime import Runtime
+from rayherd.plugins.ansible.features.services import Services
+from rayherd.plugins.ansible.features.services.standby import Standby
 from rayherd.plugins.ansible.features.sessions import Sessions
 from rayherd.plugins.ansible.features.tls import Tls
 
@@ -15,6 +17,8 @@ FEATURES: tuple[type[Feature], ...] = (
     Ports,
     Tls,
     GcsStorage,
+    Standby,
+    Services,
     Sessions,
     RelaySetting,
 )

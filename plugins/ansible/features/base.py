@@ -40,6 +40,10 @@ class Need:
     folder: Path
     #: The variables are for a later run, by which time the host may have lost what it has now.
     is_export: bool = False
+    #: The phases that are to run; empty if the playbook finds that out itself.
+    steps: frozenset[Step] = frozenset()
+    #: All running nodes that `peers` could be.
+    sources: Sequence[Instance] = ()
 
 
 class Feature:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rayherd.api import (
+    FORWARDER_ADDRESS,
     ClusterSpec,
     Draft,
     HostFacts,
@@ -21,6 +22,7 @@ from rayherd.api import (
     setting,
 )
 from rayherd.plugins.ansible.features.base import Feature, Need
+from rayherd.plugins.ansible.features.tls import Tls
 
 #: The variable in which the head's `ray start` finds it.
 _REDIS_PASSWORD = "RAYHERD_REDIS_PASSWORD"
@@ -124,6 +126,8 @@ class GcsStorage(Feature):
             "gcs_storage_is_required": "gcs_storage" in self.spec.config,
             "gcs_storage_oldest_ray": _FIRST_RAY_TEXT,
         }
+        if self.spec.standby_heads:
+            variables["gcs_storage_namespace"] = "rayherd"  # The same, wherever the head is.
         if place[0] and instance.is_head:
             # A command that sets PYTHONPATH must keep the hook on it.
             variables["rayherd_start_commands"] = [
@@ -158,6 +162,9 @@ class GcsStorage(Feature):
     def _place(self) -> tuple[str, str] | None:
         """The address and the user of the Redis; both empty for the disk."""
         section = self.spec.config.get("gcs_storage")
+        if self.spec.standby_heads:
+            scheme = "rediss://" * Tls(self.context).is_on
+            return f"{scheme}{FORWARDER_ADDRESS}:{self.spec.standby_ports[0]}", ""
         if isinstance(section, dict):
             return section["redis"], section.get("username", "")
         return ("", "") if self.spec.gcs_keeps_state else None

@@ -152,7 +152,7 @@ def check_results(found: Findings) -> dict[str, str]:
 def facts(found: Findings, via_head: bool) -> HostFacts:
     port = found.last("gcs_port", r"\d{1,5}")
     return HostFacts(
-        stamp=Stamp(**{f.name: found.last(f"stamp_{f.name}", r"[\w-]+") for f in fields(Stamp)}),
+        stamp=stamp_in(found),
         has_processes=bool(found["process"]),
         gcs_port=int(port) if port else None,
         foreign_ray=bool(found["foreign_ray"]),
@@ -168,8 +168,14 @@ def facts(found: Findings, via_head: bool) -> HostFacts:
         gcs_keeps_state=_YES_OR_NO.get(found.last("gcs_keeps_state", "yes|no")),
         synced_files=found.last("synced_files", r"\d+-\d+"),
         via_head=via_head,
+        services=found.last("services", r"\w+"),
+        boot=found.last("boot", r"\S+"),
         head_address=found.last("head_address", r"\S+").strip("[]"),
     )
+
+
+def stamp_in(found: Findings) -> Stamp:
+    return Stamp(**{f.name: found.last(f"stamp_{f.name}", r"[\w-]+") for f in fields(Stamp)})
 
 
 def variables_from(found: Findings) -> dict[str, Any]:

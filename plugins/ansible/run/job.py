@@ -135,7 +135,11 @@ class InstallJob:
         steps = {step for assignment in assignments for step in assignment.steps}
         try:
             with_head = any(assignment.instance.is_head for assignment in assignments)
-            return read_secrets(self._spec, with_head) if steps & {Step.SETUP, *_ALWAYS} else {}
+            return (
+                read_secrets(self._spec, with_head)
+                if steps & {Step.SETUP, Step.SERVICES, *_ALWAYS}
+                else {}
+            )
         except SecretUnavailable as error:
             if Step.STOP in steps:
                 return {}
@@ -206,7 +210,9 @@ class InstallJob:
             return Outcome(instance.id, failure, facts)
         try:
             peers = assignment.peers if Step.SETUP in steps else None
-            need = Need(facts, peers, self._prober.ssh, self._job.directory)
+            need = Need(
+                facts, peers, self._prober.ssh, self._job.directory, False, steps, assignment.peers
+            )
             variables = {} if Step.STOP in steps else dict(self._variables(instance, need))
             if Step.MOUNTS in steps:
                 self._sources.provide(instance, assignment.peers)
@@ -226,7 +232,7 @@ class InstallJob:
 
     def _due(self, assignment: Assignment, facts: HostFacts) -> frozenset[Step]:
         """roles/node/vars has the same rules, for runs without rayherd."""
-        due = facts.stamp.steps_to(assignment.wanted) | _ALWAYS
+        due = facts.stamp.steps_to(assignment.wanted) | _ALWAYS | {Step.SERVICES}
         if not self._spec.synced_files or assignment.instance.is_head:
             due -= {Step.SYNCED_FILES}
         return assignment.steps & due

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from rayherd.api import AnsibleConfig, ClusterSpec, Draft, Secret, SecretUnavailable
+from rayherd.api import AnsibleConfig, ClusterSpec, Draft, Secret, SecretUnavailable, data_directory
 from rayherd.plugins.ansible.features import FEATURES
 
 
@@ -34,6 +35,8 @@ def for_its_hosts(spec: ClusterSpec, name: str, lookup: str) -> str:
 
 def read_secrets(spec: ClusterSpec, with_head: bool = False) -> dict[str, str]:
     secrets = (*spec.environment.secrets, *(head_secrets(spec) if with_head else ()))
+    if spec.on_head:
+        return _as_up_left_them(spec, {secret.name for secret in secrets})
     vaults = {path: _open_vault(spec, path) for path in {s.vault for s in secrets} if path}
     values = {}
     for secret in secrets:
@@ -43,6 +46,13 @@ def read_secrets(spec: ClusterSpec, with_head: bool = False) -> dict[str, str]:
             raise SecretUnavailable(f"secret {secret.name}: {secret.key} is not set in {place}")
         values[secret.name] = value
     return values
+
+
+def _as_up_left_them(spec: ClusterSpec, names: set[str]) -> dict[str, str]:
+    values = json.loads((data_directory(spec.name) / "secrets.json").read_text())
+    if missing := names - values.keys():
+        raise SecretUnavailable(f"secret {min(missing)} is not on the head. `rayherd up` sends it")
+    return {name: values[name] for name in names}
 
 
 def _open_vault(spec: ClusterSpec, path: Path) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from rayherd.cli.autoscaling.reconcile import PASS_ERRORS
 from rayherd.cli.options import add_verbose, cluster_command, natural, target_of
@@ -21,6 +21,7 @@ from rayherd.model.events import Notice, Severity
 from rayherd.operations.exits import Exit
 from rayherd.reconciler import idling, loops
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.reconciler.on_head import OnHeadCluster
 from rayherd.reconciler.raylet_watcher import RayletWatcher
 from rayherd.state.paths import Locked
 
@@ -52,6 +53,8 @@ def configure_run(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--metrics-address", default="127.0.0.1", help="and on this address (default: %(default)s)"
     )
+    # For the controller in the cluster, whose `file` is the folder of the head's node.
+    parser.add_argument("--on-head", help=SUPPRESS)
     add_verbose(parser)
 
 
@@ -59,13 +62,19 @@ def run(options: Namespace) -> int:
     exit_after_sigterm(_EXIT_WITHIN_S, Exit.OK)
     on_hangup(lambda: None)  # Until there is a loop to tell.
     outlive_the_terminal()
-    with target_of(options).open(falls_back=True) as cluster:
+    with _open(options) as cluster:
         print_problems(cluster.problems)
         try:
             _Loop(cluster, options).forever()
         except KeyboardInterrupt:
             say("Stopped. Running jobs carry on, and the next reconcile records their results.")
     return Exit.OK
+
+
+def _open(options: Namespace) -> Cluster:
+    if options.on_head:
+        return OnHeadCluster(options.file, options.cluster_name, options.on_head)
+    return target_of(options).open(falls_back=True)
 
 
 class _Loop:
@@ -107,7 +116,7 @@ class _Loop:
         cluster, watcher = self._cluster, self._watcher
         pause = self._interval or max(cluster.plugins.provider.poll_interval_s, cpu_s / loops.DUTY)
         if not self._interval and not (result and (result.seen.ray or result.plan.busy)):
-            pause = max(pause, _AFTER_AN_ERROR_S)
+            pause = max(pause, _AFTER_AN_ERROR_S / (10 if cluster.spec.standby_heads else 1))
         elif not self._interval and result and idling.is_settled(result):
             pause = max(pause, idling.idle_pause(cpu_s))
             return idling.wait_for_change(cluster, pause, watcher.news, lambda: self._hung_up)

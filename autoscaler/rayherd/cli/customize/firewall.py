@@ -71,9 +71,9 @@ def _ports(spec: ClusterSpec) -> list[PortRange]:
     plan = dict(spec.config["ports"])
     workers = (plan.pop("min_worker"), plan.pop("max_worker"))
     joined: list[PortRange] = []
-    for first, last in sorted(
-        [workers, *((port, port) for port in (spec.gcs_port, *plan.values()))]
-    ):
+    ranges = [workers, *((port, port) for port in (spec.gcs_port, *plan.values()))]
+    ranges += [spec.standby_ports] if spec.standby_heads else []
+    for first, last in sorted(ranges):
         if joined and first <= joined[-1][1] + 1:
             joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
         else:

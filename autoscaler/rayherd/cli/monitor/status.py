@@ -100,6 +100,8 @@ def render(report: Mapping[str, Any]) -> str:
     ]
     if rows:
         parts.append(table([("HOST", "TYPE", "STATE", "FOR", "CPU", "NOTE"), *rows]))
+    if rows := [_standby_row(standby) for standby in report["standbys"]]:
+        parts.append(table([("STANDBY", "STATE", "BEHIND"), *rows]))
     if rows := [_app_row(app, now) for app in report["apps"]]:
         parts.append(table([("APP", "KIND", "STATE", "FOR", "NOTE"), *rows]))
     parts += [
@@ -125,6 +127,11 @@ def _node_row(node: Mapping[str, Any], now: float) -> tuple[str, ...]:
         f"{_bar(cpu, 8)} {_amounts('CPU', cpu)}" if cpu else "",
         ", ".join(filter(None, notes)) + price_note(node["price_per_hour"]),
     )
+
+
+def _standby_row(standby: Mapping[str, Any]) -> tuple[str, ...]:
+    behind = standby["behind_s"]
+    return standby["host"], standby["state"], UNKNOWN if behind is None else duration(behind)
 
 
 def _app_row(app: Mapping[str, Any], now: float) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from rayherd.model.phases import ON_ITS_WAY, SERVING, Phase
 from rayherd.model.state import HostRecord, Scope, host_key, type_key
 from rayherd.planning import backoff
 from rayherd.planning.decisions import AddNode, Decisions, ExpectNewHead, UpdateNode, error, warning
+from rayherd.planning.rules.heads import may_start
 from rayherd.planning.rules.outdated import Remedy, difference
 from rayherd.planning.rules.removed import reason_to_remove
 from rayherd.planning.transitions import move, retire
@@ -143,7 +144,8 @@ def _restart(view: ClusterView, head: Node, reason: str, may_hold_work: bool) ->
 
 
 def launch_head(view: ClusterView) -> Decisions:
-    if view.head or view.scope is not Scope.FULL or not view.traits.manages_head:
+    is_wanted = view.scope is Scope.FULL or (view.is_wanted and view.seen.heads)
+    if view.head or not is_wanted or not view.traits.manages_head:
         return
     node_type = view.spec.head_node_type
     instance = next((i for i in view.seen.pool.values() if i.is_head), None)
@@ -190,6 +192,8 @@ def has_a_head_to_join(view: ClusterView) -> bool:
 def head_may_start(view: ClusterView, head: Node) -> bool:
     blocked = backoff.blocks(view, backoff.key_of(view, head))
     if blocked or not view.policy.may_start_nodes or awaits_a_probe(view, head):
+        return False
+    if not may_start(view, head.name):
         return False
     # A head that may be healthy, though we cannot see it, is not restarted.
     not_our_failed_start = head.ray.node_id or not head.install.started_at

@@ -18,6 +18,7 @@ from rayherd.planning.lifecycle.head import head_may_start
 from rayherd.planning.members import routed
 from rayherd.planning.ownership import head_address, known_heads
 from rayherd.planning.rules.canaries import revision_for
+from rayherd.planning.rules.heads import hosts_amid_setup
 from rayherd.planning.rules.outdated import runs
 from rayherd.planning.rules.revisions import revision_of, wanted_stamp
 from rayherd.planning.rules.sick import broken_checks, checks_of
@@ -73,7 +74,8 @@ def install_workers(view: ClusterView) -> Decisions:
 
 def _waiting(view: ClusterView) -> list[Node]:
     ready = jobs.ready_for_a_job(view, Phase.ALLOCATED, Phase.UPDATING)
-    return [node for node in ready if not node.is_leaving]
+    busy = hosts_amid_setup(view)
+    return [node for node in ready if not node.is_leaving and node.name not in busy]
 
 
 def _workers_may_start(view: ClusterView) -> bool:
@@ -85,7 +87,7 @@ def _workers_may_start(view: ClusterView) -> bool:
     starting = view.head.phase in (Phase.INSTALLING, Phase.JOINING)
     # But a GCS with a store may take back a worker that the state does not know to be running.
     facts = view.state.facts(view.head.name)
-    if starting and view.gcs_keeps_state and facts and facts.gcs_keeps_state:
+    if starting and view.gcs_keeps_state and (view.seen.heads or (facts and facts.gcs_keeps_state)):
         return False
     return starting or (view.head.phase in SERVING and view.sees_ray)
 
@@ -126,7 +128,7 @@ def _reason_to_start(view: ClusterView, node: Node) -> str:
 
 def _assignments(view: ClusterView, nodes: list[Node], revision: Revision) -> Iterator[Assignment]:
     heads, broken = known_heads(view), broken_checks(view.spec, view.state)
-    peers = _peers(view, revision)
+    peers = peers_for(view, revision)
     for node in nodes:
         assert node.instance
         # A head starts whatever its health, as nothing could take its place.
@@ -144,7 +146,7 @@ def _assignments(view: ClusterView, nodes: list[Node], revision: Revision) -> It
         )
 
 
-def _peers(view: ClusterView, revision: Revision) -> tuple[Instance, ...]:
+def peers_for(view: ClusterView, revision: Revision) -> tuple[Instance, ...]:
     """A few running nodes of each type, those that have all of the revision first."""
     by_type: dict[str, list[Instance]] = defaultdict(list)
     nodes = sorted(

@@ -111,7 +111,8 @@ def _was_restarted(view: ClusterView, node: Node, alive: RayNode) -> bool:
 def detect_dead_nodes(view: ClusterView) -> Decisions:
     for node in _settled(view, Phase.RUNNING) if view.sees_ray else ():
         alive = view.alive(node)
-        if alive is None and node.instance and node.instance.id in view.record.last_stopped:
+        was_stopped = node.instance and node.instance.id in view.record.last_stopped
+        if alive is None and was_stopped and not node.is_head:
             yield from retire(view, node, StopReason.RETIRED, "another controller has stopped it")
         # One that joined an earlier head has not died; it is restarted.
         elif alive is None and (node.is_head or node.ray.epoch == view.record.epoch):

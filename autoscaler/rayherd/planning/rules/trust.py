@@ -18,7 +18,8 @@ def edition_of(spec: ClusterSpec, revision_id: str, hosts: Iterable[str]) -> str
     limits = {name: (t.min_workers, t.max_workers) for name, t in spec.node_types.items()}
     apps = {name: (app.digest, str(app.restart)) for name, app in spec.apps.items()}
     names = "\n".join(sorted(hosts))
-    return digest(revision_id, spec.min_workers, spec.max_workers, limits, apps, names)
+    parts = (revision_id, spec.min_workers, spec.max_workers, limits, apps, names)
+    return digest(*parts, *filter(None, [spec.services]))
 
 
 def is_behind(view: ClusterView) -> bool:

@@ -10,6 +10,7 @@ from rayherd.model.node import Node
 from rayherd.model.phases import SERVING
 from rayherd.planning.apps.status import app_troubles
 from rayherd.planning.decisions import Sized
+from rayherd.planning.rules.heads import why_no_failover
 from rayherd.planning.rules.minimums import below_minimum, workers_below_minimum
 from rayherd.planning.view import ClusterView
 
@@ -40,6 +41,7 @@ def _causes(view: ClusterView, unready: list[Node], ready: int, desired: int) ->
         yield f"only {ready} of {desired} workers are alive"
     elif _demand_waits_for_failed_hosts(view):
         yield "work is waiting, and the workers that it needs fail to start"
+    yield from filter(None, [why_no_failover(view)])
     halt = view.record.rollout.halt
     if halt and halt.failure:
         yield "the rollout is halted"

@@ -7,11 +7,13 @@ from rayherd.model.passes import Cancel
 from rayherd.model.phases import Phase
 from rayherd.model.state import Scope, host_key
 from rayherd.planning import backoff
+from rayherd.planning.heads import failover
 from rayherd.planning.lifecycle.drain import is_left_running
 from rayherd.planning.lifecycle.head import awaits_a_probe
 from rayherd.planning.lifecycle.listing import awaits_listing
 from rayherd.planning.lifecycle.rejoin import is_awaited, workers_of_an_earlier_head
 from rayherd.planning.rules.canaries import canaries
+from rayherd.planning.rules.heads import is_in_doubt
 from rayherd.planning.transitions import is_overdue
 from rayherd.planning.view import ClusterView
 
@@ -21,6 +23,8 @@ PROVIDER_WAIT_S = 60.0
 
 
 def is_busy(view: ClusterView) -> bool:
+    if (is_moving := failover.is_in_flight(view)) or is_in_doubt(view):
+        return is_moving
     # `up` does not wait for spare hosts to be measured, but `down` waits for every host.
     if view.record.probe_job and (
         view.scope is Scope.DOWN or any(n.install.stamp is None for n in view.nodes(Phase.RUNNING))

@@ -46,6 +46,13 @@ print_ray_version() {
   echo "ray-version=${found[0]##*-}"
 }
 
+# Set `version` to that of $program where Ray runs; empty if that cannot be told.
+find_ray_version() {
+  local text='' status trouble is_ours=yes
+  version=$(try_command version inside "$(declare -f print_ray_version); print_ray_version $program")
+  [[ $version =~ ray-version=([0-9][^[:space:]]*) ]] && version=${BASH_REMATCH[1]} || version=''
+}
+
 # For gcs_storage_store. It leaves what the start commands need in start.d.
 choose_gcs_store() {
   case $place in
@@ -69,11 +76,8 @@ choose_gcs_store() {
 }
 
 check_store_on_disk() {
-  local root store logs text='' status trouble version='' stored_by='' is_ours=yes
-  if [[ $program ]]; then
-    version=$(try_command version inside "$(declare -f print_ray_version); print_ray_version $program")
-    [[ $version =~ ray-version=([0-9][^[:space:]]*) ]] && version=${BASH_REMATCH[1]} || version=''
-  fi
+  local root store logs version='' stored_by=''
+  [[ ! $program ]] || find_ray_version
   if [[ $version ]] && ! printf '%s\n' "$oldest_ray" "$version" | sort -VC; then
     [[ ! $required ]] || fail "gcs_storage: disk needs Ray $oldest_ray or later; this is $version"
     write_file gcs/unsupported ''

@@ -1,5 +1,9 @@
 ---
 # `rayherd_final` is true when the whole cluster goes down. All of this works on a full disk.
+- name: End the controller and the store, and remove the keys that the cluster has added
+  ray_stop_services:
+  when: rayherd_final | bool
+
 - name: Stop Ray
   rayherd_processes:
     state: stopped

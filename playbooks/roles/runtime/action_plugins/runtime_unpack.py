@@ -15,6 +15,7 @@ options:
   src: {required: true, description: Its archive on the controller.}
   base: {description: "The version on the host, by its path, that has what the archive lacks."}
   kilobytes: {type: int, default: 0, description: The room that it needs.}
+  is_in_use: {type: bool, default: true, description: It is the Python that the node runs.}
   relayed: {description: "A folder on the host that may hold the archive, as runtime.tar.gz."}
   versions: {required: true, description: "The folder of all versions, from the home folder."}
   version: {required: true, description: The name of the one to use.}
@@ -34,7 +35,7 @@ class ActionModule(Shell):  # type: ignore[misc, valid-type]
             return has | {"changed": "unpacked" not in has["findings"]}
         if "unpacked" not in has["findings"] and (cause := self._unpack(has["findings"])):
             return {"failed": True, "msg": f"the runtime could not be unpacked: {cause}"}
-        result = self.execute(self.function, self.args)
+        result = self.execute(self.function, self.args) if self.args["is_in_use"] else has
         return result | {"changed": "unpacked" not in has["findings"]}
 
     def _unpack(self, findings: dict[str, str]) -> str:

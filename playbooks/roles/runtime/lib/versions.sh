@@ -22,7 +22,7 @@ check_runtime_host() {
 report_runtime() {
   local free place=$versions
   # This keeps another node from removing these before this one has switched.
-  [[ $check ]] || write_file runtime.next "$version ${base##*/}"$'\n'
+  [[ $check || ! $is_in_use ]] || write_file runtime.next "$version ${base##*/}"$'\n'
   [[ ! -d $versions/$version ]] || { echo "rayherd:unpacked yes" && return; }
   [[ ! $relayed || ! -f $relayed/runtime.tar.gz ]] || echo "rayherd:relayed $relayed/runtime.tar.gz"
   [[ $check || ! -d $versions ]] || (cd "$versions" && exec 8>>.lock && flock -n 8 && rm -rf .partial.*)

@@ -187,6 +187,11 @@ class Runtime(Feature):
             return archive_of(path), self._delivery.least(path, instance, need)
         return archive_of(path), self._delivery.whole(path)
 
+    def builds_of_the_workers(self) -> set[Path]:
+        """Those that the head's runtime cannot stand in for. They are built if need be."""
+        head = self.spec.head_node_type
+        return {self._builder.built(*b) for b, types in self._users().items() if head not in types}
+
     def doctor_script(self, instance: Instance) -> str:
         if "runtime" not in self.spec.config:
             return ""

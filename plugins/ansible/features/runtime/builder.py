@@ -16,6 +16,7 @@ from rayherd.plugins.ansible.features.runtime import relocation
 from rayherd.plugins.ansible.features.runtime.locks import Locks
 from rayherd.plugins.ansible.features.runtime.recipe import (
     ARCHITECTURES,
+    GLIBC_VERSIONS,
     Recipe,
     located,
     portable,
@@ -70,6 +71,23 @@ class Builder:
         assert path
         path.touch()
         return path
+
+    def programs(self, packages: list[str], architecture: str) -> Path:
+        """The folder of these programs from conda-forge. Any versions that they allow will do."""
+        folder = self._cache / f"tools-{short_hash(packages, architecture)}"
+        if not folder.exists():
+            from rayherd.plugins.ansible.features.runtime import interpreter
+
+            with self._scratch() as scratch:
+                if not folder.exists():
+                    lock, cache = scratch / "lock", self._cache / "conda"
+                    interpreter.lock(packages, GLIBC_VERSIONS[0], architecture, lock, cache)
+                    interpreter.install(lock, scratch / "programs", cache)
+                    for name in ("conda-meta", "include", "share"):
+                        shutil.rmtree(scratch / "programs" / name, ignore_errors=True)
+                    (scratch / "programs").rename(folder)
+        folder.touch()
+        return folder
 
     def upgrade(self, wanted: Iterable[tuple[Recipe, str]], names: Sequence[str]) -> None:
         """Lock the newest versions of these packages; with none, of all and of Python."""
@@ -129,7 +147,10 @@ class Builder:
     def _lock_python(self, recipe: Recipe, architecture: str, scratch: Path) -> None:
         from rayherd.plugins.ansible.features.runtime import interpreter
 
-        interpreter.lock(recipe, architecture, scratch / "fresh.lock", self._cache / "conda")
+        wanted = [f"python={recipe.python}", "pip"]
+        interpreter.lock(
+            wanted, recipe.glibc, architecture, scratch / "fresh.lock", self._cache / "conda"
+        )
         text = (scratch / "fresh.lock").read_text("utf-8")
         self.locks.put(self.lock_names(recipe, architecture)[0], text)
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 from rayherd.api import ClusterSpec, Host, Instance, file_name, host_scripts
 from rayherd.plugins.ansible.features.base import Need
 from rayherd.plugins.ansible.features.runtime.archives import Tree
-from rayherd.plugins.ansible.features.runtime.recipe import archive_of, short_hash
+from rayherd.plugins.ansible.features.runtime.recipe import PROGRAMS, archive_of, short_hash
 
 _LISTING_S = 120
 
@@ -62,14 +62,17 @@ class Delivery:
         """For a controller that has lost it. The copy stays out of the shared cache."""
         copy = archive_of(need.folder / version)
         with self._one_at_a_time:
-            for peer in need.peers or ():
+            for peer in need.sources:
                 if peer.host and not copy.exists():
                     self._fetch(peer.host, version, copy, need)
         return copy if copy.exists() else None
 
     def _fetch(self, host: Host, version: str, copy: Path, need: Need) -> None:
-        folder = shlex.quote(f"{self._cluster_folder}/runtimes/{version}")
-        remote = ["bash", "-o", "pipefail", "-c", f"tar -C {folder} -cf - . | gzip -1"]
+        places = (
+            shlex.quote(f"{self._cluster_folder}/{f}/{version}") for f in ("runtimes", PROGRAMS)
+        )
+        enter = " || ".join(f"cd {place}" for place in places)
+        remote = ["bash", "-o", "pipefail", "-c", f"{enter} && tar -cf - . | gzip -1"]
         with (partial := copy.with_suffix(".partial")).open("w+b") as file:
             command = need.ssh.command(host, shlex.join(remote))
             done = subprocess.run(command, input=b"", stdout=file, stderr=subprocess.DEVNULL)

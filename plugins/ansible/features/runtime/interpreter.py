@@ -1,4 +1,4 @@
-"""Locking and installing conda-forge's Python, with py-rattler."""
+"""Locking and installing Python and other programs from conda-forge, with py-rattler."""
 
 from __future__ import annotations
 
@@ -16,25 +16,25 @@ from rattler.config import Config
 from rayherd.api import mask
 from rayherd.plugins.ansible.features.base import FeatureError
 from rayherd.plugins.ansible.features.runtime.mirrors import conda_forge_mirrors
-from rayherd.plugins.ansible.features.runtime.recipe import ARCHITECTURES, Recipe
+from rayherd.plugins.ansible.features.runtime.recipe import ARCHITECTURES
 from rayherd.plugins.ansible.features.runtime.relocation import COMPILED_IN_PREFIX
 
 _CONDA_FORGE = "https://conda.anaconda.org/conda-forge"
 
 
-def lock(recipe: Recipe, architecture: str, target: Path, cache: Path) -> None:
+def lock(packages: list[str], glibc: str, architecture: str, target: Path, cache: Path) -> None:
     subdir = rattler.Subdir(ARCHITECTURES[architecture])
     host = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in (("__unix", "0"), ("__linux", "3.10"), ("__glibc", recipe.glibc))
+        for name, version in (("__unix", "0"), ("__linux", "3.10"), ("__glibc", glibc))
     ]
-    with _explained(f"Python {recipe.python} for {architecture} cannot be resolved"):
+    with _explained(f"{packages[0]} for {architecture} cannot be resolved"):
         records = asyncio.run(
             rattler.solve(
                 [_CONDA_FORGE],
-                [f"python={recipe.python}", "pip"],
+                packages,
                 gateway=rattler.Gateway.from_config(_config(), cache_dir=cache / "repodata"),
                 platforms=[subdir, "noarch"],
                 virtual_packages=host,
@@ -48,7 +48,7 @@ def lock(recipe: Recipe, architecture: str, target: Path, cache: Path) -> None:
 
 
 def install(lock_path: Path, prefix: Path, cache: Path) -> None:
-    with _explained(f"The Python of {lock_path} cannot be installed"):
+    with _explained(f"What {lock_path} lists cannot be installed"):
         environment = rattler.LockFile.from_path(lock_path).default_environment()
         assert environment
         [(subdir, records)] = environment.conda_repodata_records().items()

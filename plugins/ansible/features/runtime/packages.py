@@ -24,7 +24,8 @@ _OF_THE_BUILD = ("--config-settings", "--no-binary")
 
 def lock(recipe: Recipe, architecture: str, python: Path, preferred: str) -> str:
     """A requirements file that pins everything. Versions in `preferred` stay if they still fit."""
-    wanted = [*_file_options(recipe), f"ray[default]=={recipe.ray}", *recipe.packages]
+    ray = [f"ray[default]=={recipe.ray}"] if recipe.ray else []
+    wanted = [*_file_options(recipe), *ray, *recipe.packages]
     arguments = ["compile", "requirements.in", "--output-file=requirements.txt"]
     arguments += ["--constraint=constraints.txt", "--generate-hashes"]
     arguments += ["--no-header", "--no-annotate"]

@@ -14,12 +14,15 @@ ARCHITECTURES = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 #: Those for which uv knows a manylinux platform.
 GLIBC_VERSIONS = ("2.17", "2.28", *(f"2.{minor}" for minor in range(31, 41)))
 DEFAULT_GLIBC = "2.28"
+#: On a host, beside "runtimes": the folder of what rayherd sends for its own use.
+PROGRAMS = "programs"
 _CLUSTER_FOLDER = "file://${CLUSTER_FOLDER}/"
 
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
     python: str
+    #: Empty for rayherd's own.
     ray: str
     glibc: str = DEFAULT_GLIBC
     #: Lines of a requirements file.

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rayherd.api import (
+    FORWARDER_ADDRESS,
     BadFile,
     ClusterSpec,
     Draft,
@@ -118,6 +119,7 @@ class Tls(Feature):
             return {}
         known = (instance.host.address, instance.host.internal_address, *_LOOPBACK)
         names = [name for name in known if re.fullmatch(r"[\w.:-]+", name, re.ASCII)]
+        names += [FORWARDER_ADDRESS] if instance.is_head and self.spec.standby_heads else []
         files = self._store.issue(
             instance.name, [*names, *(need.facts.addresses if need.facts else ())]
         )
@@ -169,6 +171,10 @@ class Tls(Feature):
         if on_head and on_head - now < _WARN_BEFORE:
             return [_expiry("The head's TLS certificates", on_head, "`rayherd up` renews them.")]
         return ()
+
+    @property
+    def is_on(self) -> bool:
+        return self._store is not None
 
     @property
     def _authority_id(self) -> str:
