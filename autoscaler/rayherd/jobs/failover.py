@@ -68,10 +68,12 @@ def _newest(fenced: Mapping[str, Replica], move: MoveHead) -> str:
     )
 
 
-def follow_term(standbys: Standbys, action: FollowTerm) -> None:
+def follow_term(standbys: Standbys, action: FollowTerm) -> bool:
+    """Whether every member does."""
     with ThreadPoolExecutor(_AT_ONCE) as threads:
-        list(threads.map(lambda member: standbys.follow(member, action.term), action.members))
+        done = list(threads.map(lambda each: standbys.follow(each, action.term), action.members))
     _each(lambda worker: standbys.forward(worker, action.term), action.workers)
+    return all(done)
 
 
 def _each(call: Callable[[Instance], None], workers: Sequence[Instance]) -> None:

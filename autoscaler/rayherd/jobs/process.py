@@ -140,7 +140,9 @@ def _tend_heads(standbys: Standbys, action: HeadsAction, request: JobRequest) ->
         unreached = standbys.enroll(action.members, action.hosts)
         cause = "; ".join(f"{name} {why}" for name, why in unreached.items())
     elif isinstance(action, FollowTerm):
-        failover.follow_term(standbys, action)
+        cause = (
+            "" if failover.follow_term(standbys, action) else "a standby does not follow the head"
+        )
     else:
         holder, timeout_s = request.paths.controller_name, request.spec.timeouts.failover
         try:

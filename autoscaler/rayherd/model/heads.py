@@ -94,6 +94,8 @@ class Attempt:
     job: str = ""
     since: float = 0.0
     error: str = ""
+    #: In a row.
+    failures: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rayherd.model.events import Event
-from rayherd.model.heads import HEAD_SUFFIX, Attempt, Heads, Term
+from rayherd.model.heads import HEAD_SUFFIX, Heads, Term
 from rayherd.model.machines import Instance
 from rayherd.model.node import StopReason
 from rayherd.model.passes import Change, FollowTerm, MoveHead
 from rayherd.model.state import Scope
 from rayherd.planning.decisions import APPS, Decisions, error
-from rayherd.planning.heads.attempts import is_due, update
+from rayherd.planning.heads.attempts import begin, is_due, update
 from rayherd.planning.lifecycle.rejoin import workers_of_an_earlier_head
 from rayherd.planning.rules import heads as rules
 from rayherd.planning.text import listed
@@ -19,6 +19,8 @@ from rayherd.planning.transitions import ignore_ray_node, retire
 from rayherd.planning.view import ClusterView
 
 _RETRY_S = 2.0
+#: A command waits for so many, which outlast another controller's claim on a move.
+_MOST_TRIES = 6
 #: A worker has connected to the new head by then, if its forwarder was moved.
 _RECONNECTS_WITHIN_S = 8.0
 
@@ -66,7 +68,7 @@ def move_head(view: ClusterView) -> Decisions:
     # With the time in it, a new cluster's first term outranks those of an earlier one.
     number = max(int(view.now), *(r.fenced_for + 1 for r in heads.replicas.values()))
     job = next(view.new_ids("move"))
-    yield update(view, move=Attempt(job, view.now))
+    yield update(view, move=begin(view, attempt, job))
     if term.head:
         yield Change(term.head, "restart", reason, disruptive=_is_up_command(view))
         yield Event(view.now, "cluster", f"the head moves: {reason}")
@@ -77,8 +79,7 @@ def move_head(view: ClusterView) -> Decisions:
 def _where_and_why(view: ClusterView, heads: Heads, term: Term) -> tuple[str, str] | None:
     is_set_up = not any(view.record.heads.jobs)
     if not term.head:
-        own = heads.replicas.get(heads.current)
-        may_begin = is_set_up and own and own.address and rules.sets_up_members(view)
+        may_begin = is_set_up and _can_begin(heads) and rules.sets_up_members(view)
         # After a `down`, only `up` begins a term.
         is_down = term.number > view.record.intent.since and not _is_up_command(view)
         return (heads.current, "") if may_begin and not is_down else None
@@ -94,6 +95,11 @@ def _where_and_why(view: ClusterView, heads: Heads, term: Term) -> tuple[str, st
     if _is_up_command(view) and set(term.members) != set(heads.members):
         return (heads.current, "`standby_heads` has changed") if is_set_up else None
     return None
+
+
+def _can_begin(heads: Heads) -> bool:
+    running = [name for name, replica in heads.replicas.items() if replica.is_running]
+    return heads.current in running and Term(members=tuple(heads.members)).has_majority(running)
 
 
 def _is_up_command(view: ClusterView) -> bool:
@@ -123,7 +129,7 @@ def follow_term(view: ClusterView) -> Decisions:
     attempt = view.record.heads.follow
     if (lagging or cut_off) and not view.record.heads.move.job and is_due(view, attempt, _RETRY_S):
         job = next(view.new_ids("follow"))
-        yield update(view, follow=Attempt(job, view.now))
+        yield update(view, follow=begin(view, attempt, job))
         yield FollowTerm(job, term, lagging, cut_off)
 
 
@@ -135,7 +141,7 @@ def end_term(view: ClusterView) -> Decisions:
     if not attempt.job and any(r.term.head or r.is_fenced for r in heads.replicas.values()):
         number = max(int(view.now), *(r.fenced_for + 1 for r in heads.replicas.values()))
         job = next(view.new_ids("follow"))
-        yield update(view, follow=Attempt(job, view.now))
+        yield update(view, follow=begin(view, attempt, job))
         yield FollowTerm(job, Term(number), tuple(heads.members[n] for n in heads.replicas))
 
 
@@ -150,7 +156,13 @@ def report_failover(view: ClusterView) -> Decisions:
             f"Nothing is changed, as no majority of the head and its standbys answers: {silent} "
             "cannot be reached. Another controller may be moving the head.",
         )
-    elif attempt.error and (rules.is_in_doubt(view) or view.policy.move_head or not term.head):
+    elif not term.head and view.policy.scope is Scope.FULL and not is_in_flight(view):
+        unready = [
+            n for n in heads.members if not (n in heads.replicas and heads.replicas[n].is_running)
+        ]
+        why = attempt.error or f"the store does not run on {listed(unready)}"
+        yield error("no_majority", f"The head needs a majority of itself and its standbys: {why}.")
+    elif attempt.error and (rules.is_in_doubt(view) or view.policy.move_head):
         yield error("move_failed", f"The head could not be moved: {attempt.error}.")
 
 
@@ -158,8 +170,13 @@ def is_in_flight(view: ClusterView) -> bool:
     record, heads = view.record.heads, view.seen.heads
     if any(record.jobs):
         return True
-    if not (heads and view.is_wanted) or rules.lacks_majority(view):
+    has_given_up = record.move.failures >= _MOST_TRIES or rules.lacks_majority(view)
+    if not (heads and view.is_wanted) or has_given_up:
         return False
+    if record.move.error and (
+        rules.is_in_doubt(view) or (_can_begin(heads) and not heads.term.head)
+    ):
+        return True
     # A new head's standbys take a moment to link up, and another controller may be moving it.
     began = (
         max(record.move.since, record.follow.since) if view.policy.attended else record.move.since
