@@ -27,12 +27,13 @@ report_record() {
 }
 
 # write_record NEWEST HOLDER [NAME TEXT]... A file without a text stays, and any other goes.
+# The lease of the controller on the head holds up no other.
 write_record() {
   local holder counter file names=' '
   lock_lease || fail "the lease cannot be locked"
   umask 077 && mkdir -p "$folder/record" && cd "$folder/record" || fail "cannot write to $folder"
   [[ $(cat record 2>/dev/null) =~ ^\{[^{]*\"counter\":([0-9]+).*\}$ ]] && counter=${BASH_REMATCH[1]}
-  if ((${counter:-0} > $1)) || [[ $2 && $holder && $holder != "$2" ]]; then
+  if ((${counter:-0} > $1)) || [[ $2 && $holder && $holder != "$2" && $holder != head:* ]]; then
     echo "rayherd:written no" && return
   fi
   shift 2

@@ -209,7 +209,7 @@ def _add_standbys(draft: Draft, pool: Pool) -> None:
             )
         else:
             host = replace(
-                worker.host, name=name + HEAD_SUFFIX, resources={"CPU": 0, "GPU": 0}, labels={}
+                worker.host, name=name + HEAD_SUFFIX, resources={"CPU": 0.0, "GPU": 0.0}, labels={}
             )
             cluster, login = worker.id.partition(":")[0], worker.id.rpartition(":")[2]
             instance_id = f"{cluster}:{host.name}:{login}"

@@ -179,6 +179,21 @@ class Rack:
         hide = '[ ! -f "$program" ] || mount --bind /dev/null "$program"'
         self.sh(index, f"for program in {programs}; do {hide}; done", root=True)
 
+    def start_cron(self, index):
+        """Until its next boot. It has a spool of its own, and none of this machine's jobs."""
+        spool = self.host_etc(index) / "crontabs"
+        spool.mkdir(exist_ok=True)
+        self.sh(
+            index,
+            f"""set -e
+            chown root:$(stat -c %g /usr/bin/crontab) {spool} && chmod 1730 {spool}
+            mount --bind {spool} /var/spool/cron/crontabs
+            mount --bind /dev/null /etc/crontab && mount -t tmpfs tmpfs /etc/cron.d
+            echo "{USER}:*:19000::::::" >/run/shadow && mount --bind /run/shadow /etc/shadow
+            /usr/sbin/cron </dev/null >/dev/null 2>&1""",
+            root=True,
+        )
+
     # Power
 
     def is_on(self, index):

@@ -436,6 +436,8 @@ class Observation:
         head_ids = {node.instance_id for node in ray.nodes if node.is_head}
         # Under sudo or a service manager, our own head may not have been told its instance id.
         ours = {head and head.id, *([""] if facts and facts.has_processes else [])}
+        # A head that has just moved still lists the last one.
+        ours |= {member.id for member in self._heads.members.values()} if self._heads else set()
         if head and self._plugins.traits.installs_head and head_ids and not head_ids & ours:
             self._link.close()
             self._alarm("foreign_head", f"The Ray on {head.name} is not this cluster's.")

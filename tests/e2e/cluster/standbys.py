@@ -1,7 +1,9 @@
 """A lab with a head on host 0, standbys on 1 and 2, and two more workers."""
 
+import contextlib
 import json
 import subprocess
+import threading
 
 from tests.e2e.cluster.serving import APPLICATION
 from tests.e2e.features.test_bare_hosts import build
@@ -21,6 +23,28 @@ while True:
     open(os.path.expanduser("~/job.ticks"), "a").write(tick)
     time.sleep(1)
 """
+
+
+# It counts the calls to an actor on a worker, which takes a new driver and a new task.
+_COUNT = """
+import ray
+ray.init(address="auto", namespace="test", log_to_driver=False)
+
+@ray.remote(num_cpus=0, resources={"worker": 1})
+class Counter:
+    calls = 0
+
+    def call(self):
+        self.calls += 1
+        return self.calls
+
+counter = Counter.options(name="counter", lifetime="detached", get_if_exists=True).remote()
+print(ray.get(ray.remote(num_cpus=0)(lambda n: n).remote(counter.call.remote())))
+"""
+APPS = {
+    "web": {"serve": {"applications": [{"import_path": "web:app"}]}, "working_dir": "code"},
+    "job": {"job": "python job.py", "working_dir": "code"},
+}
 
 
 def with_standbys(lab, **keys):
@@ -89,3 +113,52 @@ print(json.dumps(answers))
 """
     command = lab.rack.on_host(host, f"exec python -c '{code}'")
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def count(lab):
+    return int(lab.python(3, _COUNT).split()[-1])
+
+
+def on_the_hosts(lab, name):
+    return "".join(lab.read(index, name) or "" for index in range(lab.rack.size))
+
+
+@contextlib.contextmanager
+def work_goes_on(lab):
+    """Each worker whose host stays on keeps its raylet, and the actor its memory."""
+    calls, before = count(lab), workers(lab)
+    yield
+    assert count(lab) == calls + 1
+    assert workers(lab).items() >= {n: p for n, p in before.items() if lab.rack.is_on(n)}.items()
+
+
+@contextlib.contextmanager
+def never_two_heads(lab):
+    seen, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.3):
+            with contextlib.suppress(AssertionError, KeyError, IndexError, OSError):  # Power cuts.
+                seen.append(heads(lab))
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert max(map(len, seen)) == 1
+
+
+def await_head(lab, *hosts, timeout=150):
+    """The one of those hosts on which a head's raylet then runs."""
+
+    def found():
+        started = (n for n in hosts if lab.rack.is_on(n) and n in heads(lab))
+        return [n for n in started if any(map(_is_heads_raylet, lab.rack.processes(n).values()))]
+
+    return eventually(found, timeout, every=1)[0]
+
+
+def _is_heads_raylet(command):
+    return "/raylet/raylet " in command and "node:__internal_head__" in command

@@ -109,7 +109,21 @@ class _Loop:
                     self._reloaded_at, had_news = float("-inf"), True
                     time.sleep(_RELOAD_S)
                     continue
+            if result and result.rival and self._cluster.spec.on_head and self._give_way():
+                return
             had_news = self._wait(result, activity, time.process_time() - began)
+
+    def _give_way(self) -> bool:
+        """An operator who takes over does not know of our jobs, whose results would undo theirs."""
+        jobs = self._cluster.jobs.reports()
+        if not any(node.job.id in jobs for node in self._cluster.store.load().nodes.values()):
+            return False
+        loops.interrupt(self._cluster)
+        self._cluster.store.close()
+        for file in self._cluster.paths.root.glob(f"{self._cluster.paths.database.name}*"):
+            file.unlink()
+        say("An operator has taken over. The next start adopts what runs then.")
+        return True
 
     def _wait(self, result: Pass | None, activity: object, cpu_s: float) -> bool:
         """Until the next pass is due. False if the cluster is idle, and only time has passed."""

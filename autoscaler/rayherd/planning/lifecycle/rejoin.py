@@ -7,6 +7,7 @@ So each has to be seen working with the new head before it counts as alive.
 from __future__ import annotations
 
 from rayherd.model.demand import RayNode
+from rayherd.model.heads import HEAD_SUFFIX
 from rayherd.model.node import Node, StopReason
 from rayherd.model.passes import Change
 from rayherd.model.phases import SERVING, Phase
@@ -42,6 +43,8 @@ def works_with_the_head(view: ClusterView, node: Node, alive: RayNode) -> bool:
     peers, facts = view.seen.gcs_peers, view.state.facts(node.name)
     if peers and not peers.isdisjoint((alive.address, *(facts.addresses if facts else ()))):
         return True
+    if view.head and view.head.name == node.name + HEAD_SUFFIX:
+        return True  # Its connections cannot be told from those of the head beside it.
     # An address that is no node's may be this one's, on another network or behind NAT.
     in_ray = (each.address for each in (view.seen.ray.nodes if view.seen.ray else ()))
     own = (a for host in view.state.hosts.values() if host.facts for a in host.facts.addresses)
@@ -49,6 +52,8 @@ def works_with_the_head(view: ClusterView, node: Node, alive: RayNode) -> bool:
 
 
 def _head_has_moved(view: ClusterView, node: Node) -> bool:
+    if view.seen.heads:
+        return False  # Its forwarder follows the head.
     own, heads = view.state.facts(node.name), view.head and view.state.facts(view.head.name)
     given = node.ray.head_address or (own.head_address if own else "")
     return given not in ("", head_address(view), *(heads.addresses if heads else ()))
