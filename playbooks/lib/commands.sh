@@ -129,6 +129,10 @@ run_commands() {
     # As in Ray, a command that starts with the container engine's name is meant for the host.
     [[ ! $on_host && $command != "$engine "* ]] || place=host
     try_command "$step command $((++number))" $place "$command"
+    if [[ $trouble && $starts_ray ]] && agent_was_slow; then
+      try_command "$step command $number" $place "$command"
+      [[ ! $trouble ]] || ! agent_was_slow || trouble+=": twice, Ray's agent took too long to start. Is the host overloaded?"
+    fi
     [[ ! $trouble ]] || fail "$step command $number of $total $trouble" "$number" "$status"
   done
 }

@@ -21,6 +21,25 @@ report_evidence() {
   [[ $engine ]] && ! container_is_ours || inside report_ray_logs "$logs"
 }
 
+# After a start that has failed. Older logs would be those of another start.
+report_failed_start() {
+  local logs
+  find_failed_logs && inside report_ray_logs "$logs"
+}
+
+find_failed_logs() {
+  find_log_folder
+  logs=${logs%/session_*}/session_latest/logs
+  [[ $(inside find "$logs/" -maxdepth 1 -name '*.out' -newermt "@$(stat -c %Y "$folder/started")" 2>/dev/null) ]]
+}
+
+# The raylet gives its agents 15 s, which on a busy host is too little (Ray issue 65983).
+agent_was_slow() {
+  local logs
+  find_failed_logs && inside find "$logs/" -maxdepth 1 -name 'raylet*' -mmin -1 \
+    -exec grep -l 'Timed out waiting for file' {} + | grep -q .
+}
+
 report_ray_logs() {
   local name file latest files=()
   cd -- "$1" 2>/dev/null || return 0

@@ -4,7 +4,7 @@
 make_join_folder() {
   : "${RAY_CLOUD_INSTANCE_ID:?must be set to the id of this instance}"
   folder=~/.rayherd/$cluster/$RAY_CLOUD_INSTANCE_ID
-  trap 'rm -rf "$folder"' EXIT
+  trap 'rm -rf "$folder"; forget_ray_address "$head"' EXIT
   trap 'exit 143' TERM
 }
 

@@ -10,10 +10,23 @@ stop_processes() {
   [[ ! $check ]] || return 0
   [[ ! $take_over ]] || end_foreign_ray
   stop_node "$pattern" "$grace" $when
+  [[ $scope == host ]] || forget_ray_address "$(print_head_ip)"
   # The node may have had a container that the cluster file no longer names.
   [[ $scope != host || $engine ]] || each_container remove_if_not none ||
     fail "its old container could not be removed"
 }
+
+# forget_ray_address HEAD. Ray notes its head in a file, which then no other user's Ray can write.
+forget_ray_address() {
+  local file=/tmp/ray/ray_current_cluster address
+  [[ -O $file ]] && address=$(<"$file") || return 0
+  [[ $address == "$1":* || $address == 127.0.0.2:* ]] || return 0
+  grep -qszxF -f <(echo "--gcs-address=$address") /proc/[0-9]*/cmdline || rm -f "$file"
+}
+
+print_head_ip() (
+  source "$folder/ray.env" 2>/dev/null && echo "$RAY_HEAD_IP"
+)
 
 # Whatever they do, the processes still have to go. So they get half of the time for a stop, and
 # their failures are only logged.

@@ -7,7 +7,7 @@ import contextlib
 import shlex
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -329,10 +329,31 @@ class AnsibleInstaller(Installer):
     def read_token(self, head: Instance) -> str | None:
         return next(iter(self._prober.call(head, ["report_token"])["token"]), None)
 
+    def read_file(self, instance: Instance, name: str) -> bytes:
+        found = self._prober.call(instance, ["report_file", name])["file"]
+        return base64.b64decode("".join(found[-1:]))
+
+    def discard_credentials(self, instances: Sequence[Instance]) -> Collection[str]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        files = ["token", *(name for feature in self._features for name in feature.credentials)]
+
+        def fails(instance: Instance) -> bool:
+            return not self._prober.call(instance, ["discard_credentials", *files], 60)["end"]
+
+        with ThreadPoolExecutor(self._in_flight) as threads:
+            for heads in (True, False):
+                own = [instance for instance in instances if instance.is_head is heads]
+                failed = [i.name for i, f in zip(own, threads.map(fails, own), strict=True) if f]
+                if failed and heads:
+                    raise OSError(f"{failed[0]} has kept the old credentials. Try again.")
+        for feature in self._features:
+            feature.discard_credentials()
+        return failed
+
     def follow_head(self, head: Instance, facts: HostFacts) -> bool:
         def read(name: str) -> str:
-            found = self._prober.call(head, ["report_file", name])["file"]
-            return base64.b64decode("".join(found[-1:])).decode(errors="replace")
+            return self.read_file(head, name).decode(errors="replace")
 
         return any([feature.follow_head(facts, read) for feature in self._features])  # noqa: C419
 

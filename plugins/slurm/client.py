@@ -33,10 +33,12 @@ slurm() {{
 echo; echo {_BEGIN}
 """
 _NOT_FOUND = 127
-_AT_A_LIMIT = re.compile(r"(?i)MaxSubmit|GrpSubmit|job submit limit|Required node not available")
+_AT_A_LIMIT = re.compile(r"(?i)MaxSubmit|GrpSubmit|Required node not available")
+#: Slurm says this of every limit. The line before it names one that is about a single job.
+_A_POLICY, _OF_ONE_JOB = "job submit limit", re.compile(r"Max\w*Per(Job|Node|Limit)|QOSMin")
 _REFUSED = re.compile(
     r"(?i)invalid|unrecognized option|not available|not permitted|access denied|exceeds|violates"
-    r"|configuration source|can ?not be satisfied"
+    r"|configuration source|can ?not be satisfied|permission denied|No partition specified"
 )
 
 
@@ -52,7 +54,14 @@ class Client:
     def list_jobs(self, name: str, fields: Sequence[str]) -> tuple[float, list[list[str]]]:
         """Slurm's clock, and the fields of each job of this user and name, recent ones included."""
         layout = ",".join(f"{field}:|" for field in fields).removesuffix("|")
-        arguments = ["--me", "--all", "--noheader", "--states=all", f"--name={name}"]
+        arguments = [
+            "--me",
+            "--all",
+            "--federation",
+            "--noheader",
+            "--states=all",
+            f"--name={name}",
+        ]
         now, *lines = self._run(
             "squeue", f"date +%s; slurm squeue {shlex.join([*arguments, f'--Format={layout}'])}"
         )
@@ -86,7 +95,8 @@ class Client:
         if code == _NOT_FOUND:
             return Misconfigured(f"{where} was not found. Set login_host to a host that has Slurm.")
         if code != SSH_FAILED or output.startswith(tool):
-            if _AT_A_LIMIT.search(output):
+            is_policy = _A_POLICY in output and not _OF_ONE_JOB.search(output)
+            if is_policy or _AT_A_LIMIT.search(output):
                 return NoCapacity(f"{where}: {output}")
             if _REFUSED.search(output):
                 return Misconfigured(f"{where}: {output}")

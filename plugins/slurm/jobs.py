@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 
 from rayherd.api import InstanceState, InstanceTags
@@ -12,14 +13,17 @@ from rayherd.plugins.slurm.client import LOG_FOLDER
 FIELDS = ("JobID", "State", "Reason", "BatchHost", "StartTime", "EndTime", "PreemptTime", "Comment")
 
 _WAITING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
+#: In a federation, it runs on a sibling cluster.
+REVOKED = "REVOKED"
 _PAUSED = {"SUSPENDED", "STOPPED"}
 _FAILED = {"FAILED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"}
-_ENDED = {"CANCELLED", "COMPLETED", "COMPLETING", "NODE_FAIL", "PREEMPTED", "REVOKED", "TIMEOUT"}
-#: Slurm queues such a job, but will never start it.
-_HOPELESS = {
-    *("BadConstraints", "InvalidAccount", "InvalidQOS", "AccountNotAllowed", "QOSNotAllowed"),
-    *("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit"),
-}
+_ENDED = {"CANCELLED", "COMPLETED", "COMPLETING", "NODE_FAIL", "PREEMPTED", "TIMEOUT"}
+#: Slurm queues such a job, but will never start it. A limit on one job cannot be waited out.
+_HOPELESS = re.compile(
+    r"BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|MaxMemPerLimit"
+    r"|Job's (QOS|account) not permitted.*|Partition(Config|NodeLimit|TimeLimit)|QOSMin\w+"
+    r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +63,11 @@ class Job:
         """`notice_s` is how long before its time limit a job counts as being preempted."""
         job = f"Slurm job {self.id}"
         if self.state in _WAITING:
-            if self.reason in _HOPELESS:
+            if _HOPELESS.fullmatch(self.reason):
                 return InstanceState.FAILED, f"{job} can never start ({self.reason})"
             return InstanceState.QUEUED, f"{job} is queued ({self.reason})"
+        if self.state == REVOKED:
+            return InstanceState.ACTIVE, ""
         if self.state in _FAILED:
             log = f"~/{LOG_FOLDER}/{self.id}.log"
             return InstanceState.FAILED, f"{job} ended as {self.state}; its log is {log}"

@@ -23,12 +23,18 @@ from rayherd.api import (
     setting,
 )
 from rayherd.plugins.slurm.client import LOG_FOLDER, Client
-from rayherd.plugins.slurm.jobs import FIELDS, Job
+from rayherd.plugins.slurm.jobs import FIELDS, REVOKED, Job
 from rayherd.plugins.slurm.options import JOB_SCHEMA, check_options, gpu_count, sbatch_options
 
 #: Added to `timeouts.drain`, so that a pass from cron still comes in time.
 _PASS_INTERVAL_S = 60.0
 _TYPES = "available_node_types"
+# Ray refuses Slurm's variable for AMD's GPUs, and with both, the second would count from the first.
+_PRELUDE = """#!/bin/bash
+export RAY_CLOUD_INSTANCE_ID=slurm-$SLURM_JOB_ID
+[[ ! $ROCR_VISIBLE_DEVICES ]] || export HIP_VISIBLE_DEVICES=$ROCR_VISIBLE_DEVICES
+unset ROCR_VISIBLE_DEVICES
+"""
 
 
 class SlurmProvider(Provider):
@@ -98,15 +104,14 @@ class SlurmProvider(Provider):
             *("--nodes=1", "--ntasks=1", "--no-requeue", f"--job-name={self._job_name}"),
             f"--comment={json.dumps(tags.as_dict(), separators=(',', ':'))}",
         ]
-        identity = "export RAY_CLOUD_INSTANCE_ID=slurm-$SLURM_JOB_ID"
-        self._client.submit(
-            options, f"#!/bin/bash\n{identity}\n{request.join.script}", request.count
-        )
+        self._client.submit(options, _PRELUDE + request.join.script, request.count)
 
     def _jobs(self) -> list[Job]:
         now, rows = self._client.list_jobs(self._job_name, FIELDS)
         jobs = (Job.parse(row, now) for row in rows)
-        return [job for job in jobs if job and job.tags.cluster == self.spec.name]
+        own = [job for job in jobs if job and job.tags.cluster == self.spec.name]
+        # A federation lists a job once for each cluster.
+        return list({job.id: job for job in sorted(own, key=lambda j: j.state != REVOKED)}.values())
 
     def _instance(self, job: Job) -> Instance:
         state, reason = job.status(self.spec.timeouts.drain + _PASS_INTERVAL_S)

@@ -61,13 +61,13 @@ class Draft:
     def failed(self) -> bool:
         return any(problem.severity is Severity.ERROR for problem in self.problems)
 
-    def local_path(self, text: str) -> Path:
-        """A path on the controller. A relative one starts at the cluster file, as cron needs."""
+    def local_path(self, text: str, folder: Path | None = None) -> Path:
+        """A path on the controller. A relative one starts at `folder`, or at the cluster file."""
         try:
             path = Path(text).expanduser()
         except RuntimeError:  # ~name of no user
             path = Path(text)
-        return self.path.absolute().parent / path
+        return (folder or self.path.absolute().parent) / path
 
     def auth(self, node_type: str = "") -> Auth:
         """The `auth:` section, with the node type's own laid over it."""

@@ -261,6 +261,18 @@ class Installer(Plugin, ABC):
         """
         return False
 
+    def read_file(self, instance: Instance, name: str) -> bytes:
+        """One in the node's folder. It is empty if it is missing, or cannot be read."""
+        return b""
+
+    def discard_credentials(self, instances: Sequence[Instance]) -> Collection[str]:
+        """End Ray on these nodes, and remove the token and the generated CA, also from here.
+
+        It begins with the heads. If one of those fails, it raises OSError and keeps the CA.
+        Returns the names of the workers on which that was not seen to work.
+        """
+        raise OSError(f"installer {self.type} cannot renew credentials")
+
     def reboot(self, instance: Instance, only_check: bool = False) -> str:
         """Have the host reboot, and return why it cannot; nothing if it does, or would."""
         return f"installer {self.type} cannot reboot a host"

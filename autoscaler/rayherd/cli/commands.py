@@ -41,6 +41,7 @@ TASKS = {
             "Build the runtime now, so that `up` needs no network.",
             "build cluster.yaml",
         ),
+        Command("lifecycle.token", "Renew the token and the CA.", "token rotate cluster.yaml"),
         Command(
             "lifecycle.demo", "Run a real Ray cluster on this machine, use it, and stop it.", "demo"
         ),
@@ -75,6 +76,14 @@ TASKS = {
         ),
         Command("work.running", "Open a shell on the head.", "attach cluster.yaml --tmux"),
         Command(
+            "work.connect",
+            "Run a command or a shell here that can use the cluster's Ray.",
+            "connect ops@head -- ray job submit -- python train.py",
+        ),
+        Command(
+            "work.endpoints", "Show where Serve answers.", "endpoints cluster.yaml --for haproxy"
+        ),
+        Command(
             "work.dashboard", "Forward Ray's dashboard to this machine.", "dashboard cluster.yaml"
         ),
         Command(
@@ -96,11 +105,12 @@ TASKS = {
             "Show nodes, applications, resources and demand.",
             "status cluster.yaml --watch",
         ),
+        Command("monitor.jobs", "Show whose jobs hold and wait for what.", "jobs cluster.yaml"),
         Command("monitor.history", "Show past events.", "events cluster.yaml --host gpu-1"),
         Command("monitor.follow", "Follow events as they happen.", "monitor cluster.yaml"),
         Command(
             "monitor.usage",
-            "Show how busy each host has been over the past days.",
+            "Show each host's or each user's usage over the past days.",
             "usage cluster.yaml --days 30",
         ),
         Command("monitor.alerts", "Print alert rules for Prometheus.", "alerts"),
@@ -113,12 +123,12 @@ TASKS = {
         ),
         Command(
             "monitor.history",
-            "Say why a host is in its state, and what would change it.",
+            "Say why a host or an application is in its state.",
             "explain cluster.yaml gpu-1",
         ),
         Command(
             "diagnosis.logs",
-            "Show a host's last install, or Ray's last lines there.",
+            "Show the log of a host or of an application.",
             "logs cluster.yaml gpu-1 --timings",
         ),
         Command(

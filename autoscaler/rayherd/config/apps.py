@@ -6,15 +6,16 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import yaml
 
 from rayherd.api import BadFile, Draft, KeyPath, read_text, setting
 from rayherd.config.health_checks import NAME_RULES
+from rayherd.config.runtime_envs import LocalFiles
 from rayherd.config.yaml_file import parse_part
-from rayherd.model.apps import App, Restart
+from rayherd.model.apps import SERVE_SECTIONS, App, Restart, shared_options
 from rayherd.model.events import Problem, Severity
 
 _APP = {
@@ -54,6 +55,7 @@ def read_apps(draft: Draft) -> dict[str, App]:
         apps[name] = _app(draft, name, entry)
         for twice in taken.keys() & apps[name].serve_names:
             draft.error(key, f"has the Serve application {twice}, and so has {taken[twice]}.")
+    _check_shared_options(draft, apps.values())
     head_commands = " ".join(draft.config.get("head_start_ray_commands", ())).lower()
     if apps and "--include-dashboard=false" in head_commands.replace("dashboard ", "dashboard="):
         draft.error(("apps",), "need Ray's dashboard. Remove --include-dashboard=false.")
@@ -70,14 +72,32 @@ def _app(draft: Draft, name: str, entry: Mapping[str, Any]) -> App:
         folder = draft.local_path(str(text))
         if draft.check_files and draft.sets_up and not folder.is_dir():
             draft.error((*key, "working_dir"), f"{text} is not a folder.")
-    as_given = _as_json(runtime_env)
+    as_given, local = _as_json(runtime_env), LocalFiles(draft)
+    runtime_env = local.in_runtime_env(runtime_env, (*key, "runtime_env"), draft.local_path("."))
+    file = entry.get("serve")
+    beside = draft.local_path(file).parent if isinstance(file, str) else draft.local_path(".")
+    serve = local.in_config(serve, (*key, "serve"), beside)
     serve, runtime_env = _map_variables(_as_json([serve, runtime_env]), _as_text)
     command, restart = entry.get("job", ""), Restart(entry.get("restart", Restart.ON_FAILURE))
     # A folder counts by its contents, which are read only when it is to be deployed.
     digest = _digest(command, serve, runtime_env, True if folder else text)
     former = (as_given, _map_variables(as_given, _as_0_1_read))
     former_digests = tuple(_digest(command, serve, each, text) for each in former)
-    return App(name, digest, command, serve, runtime_env, folder, restart, former_digests)
+    sources = tuple(local.sources)
+    return App(name, digest, command, serve, runtime_env, folder, restart, former_digests, sources)
+
+
+def _check_shared_options(draft: Draft, apps: Iterable[App]) -> None:
+    first: dict[str, tuple[App, object]] = {}
+    for app in (app for app in apps if app.serve):
+        options = {"target_capacity": None} | shared_options(app.serve)
+        for option, value in options.items():
+            other, theirs = first.setdefault(option, (app, value))
+            if value != theirs:
+                draft.error(
+                    ("apps", app.name, "serve"),
+                    f"has another {option} than {other.name}. Serve has one for all applications.",
+                )
 
 
 def _map_variables(value: Any, convert: Callable[[Any], str]) -> Any:
@@ -138,6 +158,9 @@ def _serve_config(draft: Draft, name: str, given: str | dict[str, Any]) -> dict[
         draft.error(key, "has applications of the same name. Give each a `name` of its own.")
     if not all(isinstance(each.get("runtime_env", {}), dict) for each in named):
         draft.error(key, "has a `runtime_env` that is not a mapping.")
+    for section in (s for s in SERVE_SECTIONS if not isinstance(config.get(s) or {}, dict)):
+        draft.error(key, f"has a `{section}` that is not a mapping.")
+        return {}
     return {**config, "applications": named}
 
 

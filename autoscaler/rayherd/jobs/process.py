@@ -166,7 +166,7 @@ def _check_health(installer: Installer, action: CheckHealth, folder: Path) -> Re
 
 
 def _deploy_apps(request: JobRequest, action: DeployApps, folder: Path) -> Record:
-    from rayherd.ray_client.dashboard import JOB_TIMEOUT_S, DashboardError
+    from rayherd.ray_client.dashboard import JOB_TIMEOUT_S, ODD_REPLY, DashboardError
     from rayherd.ray_client.ray_apps import Deployer
 
     assert request.dashboard
@@ -178,7 +178,7 @@ def _deploy_apps(request: JobRequest, action: DeployApps, folder: Path) -> Recor
         try:
             deployer.carry_out(change)
             outcomes.append(Outcome(change.name))
-        except (DashboardError, OSError) as error:
+        except (DashboardError, OSError, *ODD_REPLY) as error:
             # Ray's reply may quote the request, with its runtime environment.
             failure = Failure(Fault.FAILED, mask(str(error)), "deploy")
             outcomes.append(Outcome(change.name, failure))

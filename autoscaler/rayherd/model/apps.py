@@ -8,11 +8,26 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from rayherd.model.machines import host_and_port
+
 
 class Restart(StrEnum):
     NEVER = "never"
     ON_FAILURE = "on_failure"
     ALWAYS = "always"
+
+
+#: With the index of one of `App.sources`, it stands for that one's URI in a runtime environment.
+SOURCE = "rayherd-source://"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Code on the controller, which is uploaded."""
+
+    path: Path
+    #: It is one of `py_modules`, and so keeps its own name.
+    is_module: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +47,12 @@ class App:
     restart: Restart = Restart.ON_FAILURE
     #: Those that rayherd 0.1 may have given it, in which the spelling of `working_dir` counted.
     former_digests: tuple[str, ...] = ()
+    #: Those that its runtime environments name.
+    named_sources: tuple[Source, ...] = ()
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return (*self.named_sources, *([Source(self.working_dir)] if self.working_dir else []))
 
     @property
     def is_job(self) -> bool:
@@ -40,6 +61,17 @@ class App:
     @property
     def serve_names(self) -> list[str]:
         return [application["name"] for application in self.serve.get("applications", ())]
+
+
+SERVE_SECTIONS = ("http_options", "grpc_options")
+
+
+def shared_options(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a Serve config that hold for every application, such as "http_options.port"."""
+    options = {name: config.get(name) for name in ("proxy_location", "target_capacity")}
+    for section in SERVE_SECTIONS:
+        options |= {f"{section}.{key}": v for key, v in (config.get(section) or {}).items()}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 class AppPhase(StrEnum):
@@ -59,6 +91,28 @@ ACTIVE = frozenset({AppPhase.DEPLOYING, AppPhase.RUNNING, AppPhase.UNHEALTHY})
 
 
 @dataclass(frozen=True, slots=True)
+class AppRevision:
+    """One version of an application's entry and code that has been deployed."""
+
+    number: int
+    digest: str
+    package: str
+    deployed_at: float
+    #: Whether it ran or failed when it last did either; None until then.
+    has_worked: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Undo:
+    """It holds until the entry is edited, or `up` is run."""
+
+    to: AppRevision
+    #: The entry's at that time.
+    digest: str
+    since: float
+
+
+@dataclass(frozen=True, slots=True)
 class AppRecord:
     is_job: bool
     digest: str
@@ -75,10 +129,16 @@ class AppRecord:
     #: Why it last failed, and the last lines of its log.
     message: str = ""
     log: tuple[str, ...] = ()
-    #: The URI of its working directory, which names it by content. Every attempt gets the same.
+    #: The URIs of its sources, between spaces. They name the code by its contents.
     package: str = ""
     #: The attempt is on record, but is not known to have reached Ray.
     is_unconfirmed: bool = False
+    #: The last few, the oldest first.
+    revisions: tuple[AppRevision, ...] = ()
+    undo: Undo | None = None
+
+    def runs(self, revision: AppRevision) -> bool:
+        return (self.digest, self.package) == (revision.digest, revision.package)
 
 
 def submission_id(name: str, attempt: int) -> str:
@@ -92,7 +152,7 @@ class Deployed:
     phase: AppPhase
     #: Ray's own words, which for a failure end with its log.
     message: str = ""
-    #: The URI of its working directory.
+    #: As in `AppRecord`.
     package: str = ""
     #: For a job.
     attempt: int = 0
@@ -101,6 +161,37 @@ class Deployed:
     driver_node: str = ""
     #: For Serve: the names of its applications.
     names: frozenset[str] = frozenset()
+    #: Serve is still deploying it, but a replica has failed to start.
+    is_failing: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Proxy:
+    address: str
+    node_id: str
+    is_healthy: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoints:
+    """Where Serve answers."""
+
+    #: The address on which each proxy listens.
+    host: str = ""
+    port: int = 0
+    scheme: str = "http"
+    proxies: tuple[Proxy, ...] = ()
+    #: By the name of each Serve application that has one, whoever has deployed it.
+    routes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "::1") or self.host.startswith("127.")
+
+    def urls(self, route: str) -> list[str]:
+        live = [proxy.address for proxy in self.proxies if proxy.is_healthy]
+        addresses = [self.host] if live and self.is_loopback else live
+        return [f"{self.scheme}://{host_and_port(each, self.port)}{route}" for each in addresses]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +199,11 @@ class AppsSeen:
     #: Both by the name in the cluster file. They hold only what rayherd has deployed.
     jobs: Mapping[str, Deployed] = field(default_factory=dict)
     serve: Mapping[str, Deployed] = field(default_factory=dict)
-    #: The URI that a working directory would get now. Only `up` looks at those that are deployed.
+    #: The URIs that its sources would get now. Only `up` looks at those that are deployed.
     packages: Mapping[str, str] = field(default_factory=dict)
+    endpoints: Endpoints = Endpoints()
+    #: For each entry that cannot be deployed without ending all of Serve: the option that differs.
+    restarts_serve: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,3 +216,6 @@ class AppOrder:
     deploy: bool
     attempt: int = 0
     package: str = ""
+    #: That of the entry to deploy, which after an undo is an earlier one.
+    digest: str = ""
+    may_restart_serve: bool = False

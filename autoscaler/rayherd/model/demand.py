@@ -59,10 +59,22 @@ class Gang:
     id: str
     strategy: Strategy
     bundles: tuple[Shape, ...]
+    #: A label, such as "rack", of which all their nodes must have the same value.
+    shared_label: str = ""
+
+    def on(self, value: str) -> Gang:
+        """The group, held to one value of that label."""
+        rule = LabelRule(self.shared_label, (value,))
+        bundles = (
+            Shape(b.resources, tuple((*rules, rule) for rules in b.selectors or ((),)))
+            for b in self.bundles
+        )
+        return Gang(self.id, self.strategy, tuple(bundles))
 
     def __str__(self) -> str:
         counted = (f"{count} x {shape}" for shape, count in Counter(self.bundles).items())
-        return f"{self.strategy} group of {', '.join(counted)}"
+        together = f" in one {self.shared_label}" if self.shared_label else ""
+        return f"{self.strategy} group of {', '.join(counted)}{together}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""How a host has spent its time."""
+"""How a host has spent its time, and what each user has held."""
 
 from __future__ import annotations
 
@@ -31,3 +31,11 @@ class HostUsage(NamedTuple):
     host: str
     node_type: str
     usage: Usage
+
+
+class UserUsage(NamedTuple):
+    """In seconds, multiplied by the amount."""
+
+    user: str
+    cpu_s: float
+    gpu_s: float

@@ -199,12 +199,20 @@ def _apps(result: Pass, state: ClusterState) -> list[dict[str, Any]]:
             "submission_id": submission_id(name, app.attempt)
             if app.is_job and app.attempt
             else None,
+            "urls": _urls(result, name),
             "failures": app.failures,
             "message": app.message,
             "log": app.log,
         }
         for name, app in {**undeployed, **state.apps}.items()
     ]
+
+
+def _urls(result: Pass, name: str) -> list[str]:
+    if not (seen := result.seen.apps) or name not in seen.serve:
+        return []
+    routes = filter(None, map(seen.endpoints.routes.get, sorted(seen.serve[name].names)))
+    return [url for route in routes for url in seen.endpoints.urls(route)]
 
 
 def _unmet(unmet: Unmet) -> dict[str, Any]:

@@ -33,8 +33,12 @@ from rayherd.operations.exits import Exit
 from rayherd.operations.plan_diff import ended_work, work_text
 from rayherd.operations.target import Target
 from rayherd.operations.withheld import withheld_files
+from rayherd.ray_client.token import TokenError
 from rayherd.reconciler import loops
+from rayherd.reconciler.accounting import Accounts
 from rayherd.reconciler.cluster import Cluster, Pass
+from rayherd.registry import PluginError
+from rayherd.state.store import StateError
 
 
 def up_policy(
@@ -81,7 +85,18 @@ def down(
         # Whatever runs such a head also keeps up the minimum of workers.
         if keep_min_workers or not cluster.plugins.provider.manages_head:
             scope = Scope.MIN_WORKERS
+        if scope is Scope.DOWN:
+            _keep_accounts(cluster)
         return converge(cluster, Policy(scope, time.time()), view, asks, as_json)
+
+
+def _keep_accounts(cluster: Cluster) -> None:
+    """The jobs' results go with the head. Nothing may keep `down` from its work, though."""
+    with contextlib.suppress(PluginError, StateError, TokenError, OSError):
+        if cluster.store.record().is_up:
+            accounts = Accounts(cluster, cluster.preview(Policy(Scope.DOWN, time.time())))
+            accounts.sample()
+            accounts.fetch_from_the_heads()
 
 
 def converge(

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rayherd.api import PrivateKeys
 from rayherd.model.events import Notice, Severity
-from rayherd.ray_client.app_packages import Package
+from rayherd.ray_client.app_packages import packages_of
 from rayherd.reconciler.cluster import Pass
 
 
 def withheld_files(result: Pass) -> list[Notice]:
     spec = result.spec
-    apps = [app for app in spec.apps.values() if app.working_dir]
+    apps = [app for app in spec.apps.values() if app.sources]
     if not (spec.mounts or apps):
         return []
     instances = (node.instance for node in result.plan.state.nodes.values())
@@ -24,7 +24,8 @@ def withheld_files(result: Pass) -> list[Notice]:
         kinds |= {path: kind for path in paths if (kind := keys.kind_of(path))}
     for app in apps:
         with contextlib.suppress(OSError):  # Its deployment says what is wrong.
-            kinds |= Package(app, keys).withheld
+            for package in packages_of(app, keys):
+                kinds |= package.withheld
     return [
         Notice(Severity.WARNING, "withheld", f"{path} is {kind}, so it is not copied.")
         for path, kind in kinds.items()

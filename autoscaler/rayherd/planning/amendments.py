@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rayherd.model.apps import App, AppRecord, AppRevision, Undo
 from rayherd.model.cordons import Cordon
 from rayherd.model.events import Event
 from rayherd.model.phases import Phase
@@ -90,3 +91,15 @@ def undo(
     rollout = replace(rollout, known_good=good, previous={}, halt=RolloutHalt(cause))
     state = replace(state, record=replace(state.record, rollout=rollout), revisions=history)
     return state, [Event(now, "cluster", cause)]
+
+
+def app_revision_to_return_to(record: AppRecord, number: int | None) -> AppRevision | None:
+    """The one with that number, or else the last other one that has worked."""
+    others = (each for each in reversed(record.revisions) if not record.runs(each))
+    return next((e for e in others if (e.number == number if number else e.has_worked)), None)
+
+
+def undo_app(state: ClusterState, app: App, to: AppRevision, now: float) -> Amended:
+    record = replace(state.apps[app.name], undo=Undo(to, app.digest, now))
+    event = Event(now, "app", f"{app.name} is returned to revision {to.number} by the operator")
+    return replace(state, apps={**state.apps, app.name: record}), [event]

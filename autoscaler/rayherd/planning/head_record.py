@@ -8,6 +8,7 @@ from typing import Any
 
 from rayherd.model.events import Event
 from rayherd.model.head_record import HeadRecord
+from rayherd.model.phases import Phase
 from rayherd.model.revisions import Rollout
 from rayherd.model.state import ClusterState, Scope
 from rayherd.planning.amendments import Amended
@@ -56,6 +57,12 @@ def take_in(
         **changes(_OF_THE_RECORD),
     )
     after = replace(state, record=record, **changes(_TABLES))
+    if record.edition != ours.edition:
+        # It may have updated them in place, so their stamps are read again.
+        running = (node for node in state.nodes.values() if node.phase is Phase.RUNNING)
+        after = replace(
+            after, nodes={**state.nodes, **{n.id: n.with_install(stamp=None) for n in running}}
+        )
     if after == state:
         return state, ()
     news = Event(now, "cluster", "the record on the head was newer, and has been taken in")

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from rayherd.model.demand import RayNode, RayState, RayStatus
 from rayherd.model.machines import Instance
+from rayherd.model.ray_jobs import RayJob
+from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import ClusterState
-from rayherd.model.usage import HostUsage, Usage
+from rayherd.model.usage import HostUsage, Usage, UserUsage
 
 SAMPLE_EVERY_S = 5.0
 #: Cron may run as seldom as once an hour. A longer gap was not watched, and is left out.
 LONGEST_GAP_S = 3900.0
+
+
+def records_usage(spec: ClusterSpec) -> bool:
+    """A controller in the cluster does it for all, so that nothing counts twice."""
+    return bool(spec.on_head) or not spec.run_on_head
+
+
+def sample_users(jobs: Iterable[RayJob], now: float, elapsed_s: float) -> list[UserUsage]:
+    cpus, gpus = defaultdict[str, float](float), defaultdict[str, float](float)
+    for job in (job for job in jobs if job.holds and 0 < elapsed_s <= LONGEST_GAP_S):
+        seconds = max(0.0, min(elapsed_s, now - job.started_at))
+        cpus[job.owner] += seconds * job.holds.get("CPU", 0)
+        gpus[job.owner] += seconds * job.holds.get("GPU", 0)
+    return [UserUsage(user, cpus[user], gpus[user]) for user in cpus]
 
 
 def sample_usage(

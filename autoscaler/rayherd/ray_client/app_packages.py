@@ -1,76 +1,106 @@
-"""Packing an application's working directory as Ray expects it: a zip, named by its contents."""
+"""Packing an application's code as Ray expects it: a zip, named by its contents."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import os
 import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from rayherd.api import PrivateKeys, file_name, make_private_dir
-from rayherd.model.apps import App
+from rayherd.model.apps import App, Source
 
 #: The most that Ray's dashboard takes.
 MAX_BYTES = 100 * 2**20
 _ALWAYS_LEFT_OUT = (".git", "__pycache__", ".venv", "venv")
 _ENV_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?")
+_VARIABLES = "a file of variables"
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".rayignore")
 
 
 class Package:
     """Raises OSError. Secret files are left out, wherever they lie."""
 
-    def __init__(self, app: App, keys: PrivateKeys) -> None:
-        assert app.working_dir
-        self._root = root = app.working_dir.resolve()
-        excludes = GitIgnoreSpec.from_lines(
-            [*_ALWAYS_LEFT_OUT, *app.runtime_env.get("excludes", ())]
-        )
-        self._files, size = [], 0
+    def __init__(self, app: App, source: Source, keys: PrivateKeys) -> None:
+        self._source = source = replace(source, path=Path(os.path.normpath(source.path)))
+        root = source.path.resolve()
+        excludes = GitIgnoreSpec.from_lines([*_ALWAYS_LEFT_OUT, *_excludes(app)])
+        paths = [root] if root.is_file() else _walk(root, {**_ignored_above(root), root: excludes})
+        #: The files and the empty folders, by their names in the zip.
+        self._files: dict[Path, Path] = {}
         #: What each secret file that is left out is.
         self.withheld: dict[Path, str] = {}
-        for path in _walk(root, {**_ignored_above(root), root: excludes}):
+        top, size = Path(source.path.name if source.is_module else ""), 0
+        for path in paths:
             if (size := size + path.stat().st_size) > MAX_BYTES:
                 raise OSError(
                     f"{root} holds more than Ray's limit of {MAX_BYTES >> 20} MiB. List large "
                     "files in .rayignore, and send them with file_mounts"
                 )
-            kind = "a file of variables" if _ENV_FILE.fullmatch(path.name) else keys.kind_of(path)
-            if kind:
+            is_variables = _ENV_FILE.fullmatch(path.name)
+            if kind := path.is_file() and (_VARIABLES if is_variables else keys.kind_of(path)):
                 self.withheld[path] = kind
             else:
-                self._files.append(path)
+                self._files[top / path.relative_to(root)] = path
 
     @cached_property
     def uri(self) -> str:
         contents = hashlib.sha256()
-        for path in self._files:
-            contents.update(os.fsencode(path.relative_to(self._root)) + b"\0")
-            contents.update(hashlib.sha256(path.read_bytes()).digest())
-        return f"gcs://_ray_pkg_{contents.hexdigest()[:32]}.zip"
+        for name, path in self._files.items():
+            contents.update(os.fsencode(name) + b"\0")
+            contents.update(hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b"/")
+        if not self._is_wheel:
+            return f"gcs://_ray_pkg_{contents.hexdigest()[:32]}.zip"
+        # Ray knows a wheel by its name alone, so the hash goes in as its build tag.
+        parts = self._source.path.name.split("-")
+        return "gcs://" + "-".join([*parts[:2], f"0{contents.hexdigest()[:16]}", *parts[-3:]])
 
     def keep(self, folder: Path) -> None:
         """Store its zip, so that a later attempt gets this code whatever has been edited since."""
-        if (target := kept_zip(folder, self.uri)).exists():
+        if kept_zip(folder, self.uri).exists():
             return
-        with tempfile.NamedTemporaryFile(dir=make_private_dir(folder)) as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zip_:
-                for path in self._files:
-                    zip_.write(path, path.relative_to(self._root))
-            file.flush()
-            with contextlib.suppress(FileExistsError):
-                os.link(file.name, target)
+        if self._is_wheel:
+            keep_zip(folder, self.uri, self._source.path.read_bytes())
+            return
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zip_:
+            for name, path in self._files.items():
+                zip_.write(path, name)
+        keep_zip(folder, self.uri, content.getvalue())
+
+    @property
+    def _is_wheel(self) -> bool:
+        return self._source.path.suffix == ".whl" and self._source.path.is_file()
+
+
+def packages_of(app: App, keys: PrivateKeys) -> list[Package]:
+    return [Package(app, source, keys) for source in app.sources]
+
+
+def keep_zip(folder: Path, uri: str, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile(dir=make_private_dir(folder), prefix=".") as file:
+        file.write(content)
+        file.flush()
+        with contextlib.suppress(FileExistsError):
+            os.link(file.name, kept_zip(folder, uri))
 
 
 def kept_zip(folder: Path, uri: str) -> Path:
     return folder / file_name(uri.removeprefix("gcs://"))
+
+
+def _excludes(app: App) -> list[str]:
+    envs = (each.get("runtime_env", {}) for each in app.serve.get("applications", ()))
+    return [pattern for env in (app.runtime_env, *envs) for pattern in env.get("excludes") or ()]
 
 
 def _patterns(folder: Path) -> GitIgnoreSpec:
@@ -98,14 +128,14 @@ def _is_ignored(path: Path, slash: str, ignored: dict[Path, GitIgnoreSpec]) -> b
 
 
 def _walk(folder: Path, ignored: dict[Path, GitIgnoreSpec]) -> Iterator[Path]:
-    """`ignored` has the patterns of each folder above. A link to a folder is not followed."""
+    """The files, and the folders that have none. `ignored` has the patterns of each one above."""
     own = _patterns(folder)
     ignored = {**ignored, folder: own + ignored[folder] if folder in ignored else own}
     for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if _is_ignored(path, "/" * is_folder, ignored):
+        if _is_ignored(path, "/" * path.is_dir(), ignored):
             continue
-        if is_folder:
-            yield from _walk(path, ignored)
-        elif path.is_file():
+        if path.is_file():
             yield path
+        # A link to a folder above would never end.
+        elif path.is_dir() and not any(f.resolve().is_relative_to(path.resolve()) for f in ignored):
+            yield from list(_walk(path, ignored)) or [path]

@@ -11,6 +11,8 @@ from typing import Any
 #: For a pass. A job may wait longer: Serve's first deployment starts its controller and proxies.
 PASS_TIMEOUT_S = 5.0
 JOB_TIMEOUT_S = 120.0
+#: What reading a reply of another shape than the expected one may raise.
+ODD_REPLY = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class DashboardError(Exception):
@@ -30,6 +32,13 @@ class Dashboard:
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """`body` is sent as it is if it is bytes, and else as JSON. Returns the reply's JSON."""
+        text = self.text(method, path, body)
+        try:
+            return json.loads(text) if text else None
+        except json.JSONDecodeError as error:
+            raise DashboardError(str(error)) from error
+
+    def text(self, method: str, path: str, body: object = None) -> str:
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         if body is not None and not isinstance(body, bytes):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
@@ -47,8 +56,8 @@ class Dashboard:
             text = reply.read().decode(errors="replace")
             if reply.status >= 400:
                 raise DashboardError(text.strip() or reply.reason, reply.status)
-            return json.loads(text) if text else None
-        except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
+            return text
+        except (OSError, http.client.HTTPException) as error:
             raise DashboardError(str(error) or type(error).__name__) from error
         finally:
             connection.close()

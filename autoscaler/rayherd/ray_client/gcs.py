@@ -19,23 +19,29 @@ from rayherd.api import TlsCredentials
 from rayherd.model.demand import RayState
 from rayherd.model.machines import host_and_port
 from rayherd.model.passes import Drain
+from rayherd.model.ray_jobs import RayJob
 from rayherd.model.report import Report
-from rayherd.ray_client import gcs_codec, gcs_work
+from rayherd.ray_client import gcs_codec, gcs_jobs, gcs_work
 from rayherd.ray_client.gcs_errors import GcsError, NoAnswer, WrongToken
 from rayherd.ray_client.gcs_messages import message
 
 _AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService/"
 _NODES = "/ray.rpc.NodeInfoGcsService/"
 _KV = "/ray.rpc.InternalKVGcsService/"
-_NAMESPACE = b"rayherd"
+_NAMESPACE = "rayherd"
+#: Where the Jobs API keeps each submitted job.
+_JOBS, _JOB_KEY = "job", "_ray_internal_job_info_"
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
+    ("grpc.max_send_message_length", -1),
     ("grpc.enable_http_proxy", 0),
     # A shared subchannel would keep its back-off from a head that was down a moment ago.
     ("grpc.use_local_subchannel_pool", 1),
 )
 _CONNECT_TIMEOUT_S = 2.0
 _TIMEOUT_S = 5.0
+#: For an application's code, and for lists of all work.
+_LONG_TIMEOUT_S = 60.0
 #: Ray keeps every job that ever ran, so no more than this many are read.
 MOST_JOBS = 1000
 _DRIVER = 1
@@ -102,9 +108,9 @@ class Gcs:
         )
         return frozenset(w.address.node_id.hex() for w in reply.workers if w.kind == _DRIVER)
 
-    def _jobs(self, limit: int | None) -> Any:
+    def _jobs(self, limit: int | None, timeout: float = _TIMEOUT_S) -> Any:
         request = message("JobsRequest")(limit=limit, skip_submissions=1, skip_running_tasks=1)
-        return self._call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request, "JobsReply")
+        return self._call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request, "JobsReply", timeout)
 
     def raylet_ports(self) -> dict[str, tuple[str, int]]:
         nodes = self._call(_NODES + "GetAllNodeInfo", None, "NodeInfoReply").nodes
@@ -118,7 +124,7 @@ class Gcs:
             for node in nodes
             if node.metrics_port and not node.is_dead
         }
-        dashboard = self._get(b"DashboardMetricsAddress", b"").decode()
+        dashboard = self.get("DashboardMetricsAddress", "", _TIMEOUT_S).decode()
         return found | ({"dashboard": dashboard} if dashboard else {})
 
     def drain(self, drains: Sequence[Drain]) -> None:
@@ -142,27 +148,57 @@ class Gcs:
 
     def announce_autoscaler(self) -> None:
         """For a head that we did not start: have new drivers use the state that we read."""
-        request = message("PutRequest")(
-            namespace=b"__autoscaler", key=b"__autoscaler_v2_enabled", value=b"1", overwrite=1
-        )
-        self._call(_KV + "InternalKVPut", request)
+        self.put("__autoscaler_v2_enabled", b"1", "__autoscaler", _TIMEOUT_S)
 
     def dashboard_address(self) -> str:
         """As "HOST:PORT", which may be one that only the head can reach; empty without one."""
-        return self._get(b"dashboard", b"dashboard").decode()
+        return self.get("dashboard", "dashboard", _TIMEOUT_S).decode()
 
     def record(self) -> str:
         """The GCS's copy of the cluster's record. rayherd 0.1 kept only the cordons there."""
-        text = self._get(b"record") or b'{"cordons": %s}' % (self._get(b"cordons") or b"{}")
+        read = functools.partial(self.get, namespace=_NAMESPACE, timeout=_TIMEOUT_S)
+        text = read("record") or b'{"cordons": %s}' % (read("cordons") or b"{}")
         return text.decode(errors="replace")
 
     def store_record(self, text: str) -> None:
-        entry = {"namespace": _NAMESPACE, "key": b"record", "value": text.encode()}
-        self._call(_KV + "InternalKVPut", message("PutRequest")(**entry, overwrite=1))
+        self.put("record", text.encode(), _NAMESPACE, _TIMEOUT_S)
 
-    def _get(self, key: bytes, namespace: bytes = _NAMESPACE) -> bytes:
-        request = message("GetRequest")(namespace=namespace, key=key)
-        return bytes(self._call(_KV + "InternalKVGet", request, "GetReply").value)
+    def get(self, key: str, namespace: str = "", timeout: float = _LONG_TIMEOUT_S) -> bytes:
+        request = message("KeyRequest")(namespace=namespace, key=key)
+        return bytes(self._call(_KV + "InternalKVGet", request, "GetReply", timeout).value)
+
+    def put(
+        self, key: str, value: bytes, namespace: str = "", timeout: float = _LONG_TIMEOUT_S
+    ) -> None:
+        request = message("PutRequest")(namespace=namespace, key=key, value=value, overwrite=1)
+        self._call(_KV + "InternalKVPut", request, timeout=timeout)
+
+    def delete(self, key: str) -> None:
+        self._call(_KV + "InternalKVDel", message("KeyRequest")(key=key))
+
+    def keys(self, prefix: str, namespace: str = "") -> list[str]:
+        request = message("KeyRequest")(namespace=namespace, key=prefix)
+        return list(self._call(_KV + "InternalKVKeys", request, "KeysReply").keys)
+
+    def pin(self, uri: str, seconds: int) -> None:
+        request = message("PinRequest")(uri=uri, seconds=seconds)
+        self._call("/ray.rpc.RuntimeEnvGcsService/PinRuntimeEnvURI", request)
+
+    def submission_ids(self, prefix: str = "") -> list[str]:
+        return [key.removeprefix(_JOB_KEY) for key in self.keys(_JOB_KEY + prefix, _JOBS)]
+
+    def ray_jobs(self) -> list[RayJob]:
+        """Every one that Ray knows of. It is for commands, and never part of a pass."""
+        call = functools.partial(self._call, timeout=_LONG_TIMEOUT_S)
+        request = message("ValuesRequest")(keys=self.keys(_JOB_KEY, _JOBS), namespace=_JOBS)
+        entries = call(_KV + "InternalKVMultiGet", request, "ValuesReply").entries
+        return gcs_jobs.read_jobs(
+            {entry.key.removeprefix(_JOB_KEY): entry.value for entry in entries},
+            self._jobs(None, _LONG_TIMEOUT_S).jobs,
+            [a for r in gcs_jobs.actors() for a in call(gcs_work.ACTORS, r, "ActorsReply").actors],
+            [t for r in gcs_jobs.tasks() for t in call(gcs_work.TASKS, r, "TasksReply").tasks],
+            call(gcs_jobs.GROUPS, None, "GroupsReply").groups,
+        )
 
     def work(self, nodes: Set[str]) -> dict[str, list[str]]:
         actors = self._call(gcs_work.ACTORS, gcs_work.actors_request(), "ActorsReply")

@@ -88,7 +88,8 @@ def _gang(gang: Any) -> Gang:
     gang_id, _, rest = gang.details.partition(":")
     strategy = Strategy.__members__.get(rest.partition("|")[0], Strategy.PACK)
     requests = gang.choices[0].requests if gang.choices else gang.requests
-    return Gang(gang_id, strategy, tuple(map(_shape, requests)))
+    label = gang.choices[0].locality.constraint.label if gang.choices else ""
+    return Gang(gang_id, strategy, tuple(map(_shape, requests)), label)
 
 
 def write_report(report: Report, now: float) -> Any:

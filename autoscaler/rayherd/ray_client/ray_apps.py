@@ -2,80 +2,40 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rayherd.api import FORWARDER_ADDRESS, ClusterSpec, PrivateKeys
-from rayherd.model.apps import App, AppOrder, AppPhase, Deployed, submission_id
+from rayherd.model.apps import SOURCE, App, AppOrder, AppPhase, Deployed, submission_id
+from rayherd.ray_client import serve
 from rayherd.ray_client.dashboard import Dashboard, DashboardError
 
-_JOBS, _SERVE = "/api/jobs/", "/api/serve/applications/"
-#: Serve has no place for notes, so the mark is a variable. It holds the name in the cluster file.
-_MARK = "RAYHERD_APP"
+JOBS = "/api/jobs/"
 _JOB_PHASES = {
     "PENDING": AppPhase.DEPLOYING,
     "RUNNING": AppPhase.RUNNING,
     "SUCCEEDED": AppPhase.SUCCEEDED,
 }
-#: The worst first. Any other status means that it is on its way.
-_SERVE_PHASES = {
-    "DEPLOY_FAILED": AppPhase.FAILED,
-    "UNHEALTHY": AppPhase.UNHEALTHY,
-    "DELETING": AppPhase.STOPPING,
-}
-#: Serve refuses to change these while it runs.
-_SERVE_OPTIONS = ("proxy_location", "http_options", "grpc_options", "target_capacity")
+#: Of each job. Ray would keep them all, and lists them all at once.
+_KEPT_ATTEMPTS, _MOST_REMOVED = 10, 100
 
 
 def read_job(dashboard: Dashboard, name: str, attempt: int) -> Deployed | None:
-    job = dashboard.find(_JOBS + submission_id(name, attempt))
-    return _job(job) if job else None
-
-
-def find_jobs(dashboard: Dashboard, names: Collection[str]) -> dict[str, Deployed]:
-    """The latest job of each, for a controller that has no record of them. The list may be long."""
-    jobs = dashboard.call("GET", _JOBS)
-    ours = [job for job in jobs if (job.get("metadata") or {}).get("rayherd_app") in names]
-    ours.sort(key=lambda job: _job(job).attempt)
-    return {job["metadata"]["rayherd_app"]: _job(job) for job in ours}
-
-
-def _job(job: Mapping[str, Any]) -> Deployed:
-    number = job["submission_id"].rpartition("-")[2]
+    if not (job := dashboard.find(JOBS + submission_id(name, attempt))):
+        return None
+    metadata = job.get("metadata") or {}
+    working_dir = (job.get("runtime_env") or {}).get("working_dir", "")
     return Deployed(
         _JOB_PHASES.get(job["status"], AppPhase.FAILED),
         "It was stopped." if job["status"] == "STOPPED" else job.get("message") or "",
-        (job.get("runtime_env") or {}).get("working_dir", ""),
-        int(number) if number.isdigit() else 0,
-        (job.get("metadata") or {}).get("rayherd_digest", ""),
+        metadata.get("rayherd_package", working_dir),
+        attempt,
+        metadata.get("rayherd_digest", ""),
         job.get("driver_node_id") or "",
     )
-
-
-def read_serve(dashboard: Dashboard) -> dict[str, Deployed]:
-    by_owner = defaultdict(list)
-    for application in (dashboard.find(_SERVE) or {}).get("applications", {}).values():
-        if owner := _owner(application.get("deployed_app_config")):
-            by_owner[owner].append(application)
-    return {owner: _together(applications) for owner, applications in by_owner.items()}
-
-
-def _together(applications: list[Mapping[str, Any]]) -> Deployed:
-    statuses = {application["status"] for application in applications}
-    usual = AppPhase.RUNNING if statuses == {"RUNNING"} else AppPhase.DEPLOYING
-    parts = (part for each in applications for part in (each, *each["deployments"].values()))
-    return Deployed(
-        next((phase for status, phase in _SERVE_PHASES.items() if status in statuses), usual),
-        "\n".join(part["message"] for part in parts if part.get("message")),
-        applications[0]["deployed_app_config"]["runtime_env"].get("working_dir", ""),
-        names=frozenset(application["name"] for application in applications),
-    )
-
-
-def _owner(config: Mapping[str, Any] | None) -> str:
-    return str(((config or {}).get("runtime_env") or {}).get("env_vars", {}).get(_MARK, ""))
 
 
 class Deployer:
@@ -85,22 +45,34 @@ class Deployer:
         self, dashboard: Dashboard, spec: ClusterSpec, keys: PrivateKeys, packages: Path
     ) -> None:
         self._dashboard, self._keys, self._packages = dashboard, keys, packages
-        self._spec, self._apps = spec, spec.apps
+        self._spec = spec
 
     def carry_out(self, order: AppOrder) -> None:
+        app = self._uploaded(self._entry(order), order.package) if order.deploy else None
         if not order.is_job:
-            self._put_serve(order, self._apps[order.name] if order.deploy else None)
-        elif order.deploy:
-            self._submit(order, self._apps[order.name])
+            self._put_serve(order, app)
+        elif app:
+            self._submit(order, app)
         else:
-            self._dashboard.call("POST", f"{_JOBS}{submission_id(order.name, order.attempt)}/stop")
+            self._dashboard.call("POST", f"{JOBS}{submission_id(order.name, order.attempt)}/stop")
+
+    def _entry(self, order: AppOrder) -> App:
+        from rayherd.state.app_entries import encoded, keep_entry, kept_entry
+
+        if (app := self._spec.apps[order.name]).digest == order.digest:
+            keep_entry(self._packages, app.digest, encoded(app))
+            return app
+        if earlier := kept_entry(self._packages, order.digest):
+            return replace(earlier, name=order.name)
+        raise OSError("this controller has no copy of the revision that it was returned to")
 
     def _submit(self, order: AppOrder, app: App) -> None:
+        notes = {"app": app.name, "digest": app.digest, "package": order.package}
         request = {
             "entrypoint": app.command,
             "submission_id": submission_id(app.name, order.attempt),
-            "runtime_env": self._runtime_env(app, order.package),
-            "metadata": {"rayherd_app": app.name, "rayherd_digest": app.digest},
+            "runtime_env": app.runtime_env,
+            "metadata": {f"rayherd_{name}": note for name, note in notes.items()},
         }
         if self._spec.standby_heads:
             # The driver then outlives the head. Beside a head, Ray would give it that address.
@@ -110,66 +82,77 @@ class Deployer:
                 "ray.io/node-group": f"!{self._spec.head_node_type}"
             }
         try:
-            self._dashboard.call("POST", _JOBS, request)
+            self._dashboard.call("POST", JOBS, request)
         except DashboardError as error:
             if "already exists" not in str(error):  # An earlier request has got through.
                 raise
+        with contextlib.suppress(DashboardError):  # At the first that is gone already.
+            for attempt in range(order.attempt - _KEPT_ATTEMPTS, 0, -1)[:_MOST_REMOVED]:
+                self._dashboard.call("DELETE", JOBS + submission_id(app.name, attempt))
 
     def _put_serve(self, order: AppOrder, app: App | None) -> None:
-        """Serve removes every application that a request leaves out, so the others go back in.
+        others = (each for name, each in self._spec.apps.items() if name != order.name)
+        entries, running = [*others, *([app] if app else [])], serve.Serve(self._dashboard)
+        if app and (option := running.stale_option(entries)):
+            cause = f"Serve runs with another {option}, which it takes only when it starts"
+            if strangers := running.strangers():
+                raise DashboardError(f"{cause}. That would end {strangers[0]}, which is not ours.")
+            if running.applications and not order.may_restart_serve:
+                raise DashboardError(f"{cause}. `rayherd up` restarts it.")
+            self._dashboard.call("DELETE", serve.PATH)
+            running = serve.Serve(self._dashboard)
+        request = running.request(order.name, app, entries, order.attempt)
+        self._dashboard.call("PUT", serve.PATH, request)
 
-        It leaves alone those that `serve.run` has deployed, which have no config.
-        """
-        name, shared = order.name, self._runtime_env(app, order.package) if app else {}
-        running = self._dashboard.call("GET", _SERVE)
-        others = {
-            key: application.get("deployed_app_config")
-            for key, application in running["applications"].items()
-            if application["status"] != "DELETING"
-            and _owner(application.get("deployed_app_config")) != name
-        }
-        for taken in others.keys() & (app.serve_names if app else ()):
-            raise DashboardError(f"Serve already runs an application {taken} that is not this one.")
-        own = _marked(app.serve["applications"], shared, name) if app else []
-        request = {key: running[key] for key in _SERVE_OPTIONS if running.get(key) is not None}
-        request |= {
-            **(app.serve if app else {}),
-            "applications": [*filter(None, others.values()), *own],
-        }
-        self._dashboard.call("PUT", _SERVE, request)
+    def _uploaded(self, app: App, package: str) -> App:
+        """With the URIs of its sources in its runtime environments."""
+        wanted = package.split() or [""] * len(app.sources)
+        uris = [self._upload(app, index, uri) for index, uri in enumerate(wanted) if app.sources]
+        runtime_env = dict(
+            app.runtime_env, **({"working_dir": uris[-1]} if app.working_dir else {})
+        )
+        runtime_env.pop("excludes", None)
+        return replace(
+            app, serve=_with_uris(app.serve, uris), runtime_env=_with_uris(runtime_env, uris)
+        )
 
-    def _runtime_env(self, app: App, uri: str) -> dict[str, Any]:
-        runtime_env = {key: value for key, value in app.runtime_env.items() if key != "excludes"}
-        return runtime_env | ({"working_dir": self._upload(app, uri)} if app.working_dir else {})
-
-    def _upload(self, app: App, uri: str) -> str:
+    def _upload(self, app: App, index: int, uri: str) -> str:
         from rayherd.ray_client.app_packages import Package, kept_zip
 
-        if not (uri and kept_zip(self._packages, uri).exists()):
-            (package := Package(app, self._keys)).keep(self._packages)
+        if uri and self._is_in_ray(uri):
+            return uri
+        source = app.sources[index]
+        if not (uri and (kept_zip(self._packages, uri).exists() or self._spec.on_head)):
+            (package := Package(app, source, self._keys)).keep(self._packages)
             uri = uri or package.uri
-        path, kept = f"/api/packages/{uri.replace('://', '/')}", kept_zip(self._packages, uri)
+        if not (kept := kept_zip(self._packages, uri)).exists():
+            raise OSError(
+                f"{source.path.name} has been edited since it was deployed, and no copy of the "
+                "deployed code is left here or in Ray. `rayherd up` deploys it as it is now"
+            )
+        if not self._is_in_ray(uri):
+            self._dashboard.call("PUT", _path_of(uri), kept.read_bytes())
+        return uri
+
+    def _is_in_ray(self, uri: str) -> bool:
+        """The question also keeps Ray from removing it for a while."""
         try:
-            self._dashboard.call("GET", path)  # That also keeps Ray from removing it for a while.
+            self._dashboard.call("GET", _path_of(uri))
         except DashboardError as error:
             if error.status != 404:
                 raise
-            if not kept.exists():
-                raise OSError(
-                    f"{app.working_dir} has been edited since it was deployed, and no copy of the "
-                    "deployed code is left here or in Ray. `rayherd up` deploys it as it is now"
-                ) from None
-            self._dashboard.call("PUT", path, kept.read_bytes())
-        return uri
+            return False
+        return True
 
 
-def _marked(
-    applications: Iterable[Mapping[str, Any]], shared: Mapping[str, Any], name: str
-) -> list[dict[str, Any]]:
-    """An application's own runtime environment is laid over that of its entry."""
-    marked = []
-    for application in applications:
-        own = application.get("runtime_env", {})
-        variables = {**shared.get("env_vars", {}), **own.get("env_vars", {}), _MARK: name}
-        marked.append({**application, "runtime_env": {**shared, **own, "env_vars": variables}})
-    return marked
+def _path_of(uri: str) -> str:
+    return f"/api/packages/{uri.replace('://', '/')}"
+
+
+def _with_uris(value: Any, uris: Sequence[str]) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _with_uris(item, uris) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_uris(item, uris) for item in value]
+    by_name = {f"{SOURCE}{index}": uri for index, uri in enumerate(uris)}
+    return by_name.get(value, value) if isinstance(value, str) else value

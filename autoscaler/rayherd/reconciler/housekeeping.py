@@ -11,8 +11,9 @@ from datetime import date
 from rayherd.model.passes import JobReport, Plan, Snapshot
 from rayherd.model.phases import SERVING
 from rayherd.model.state import ClusterState
-from rayherd.planning.usage import SAMPLE_EVERY_S, sample_usage
+from rayherd.planning.usage import SAMPLE_EVERY_S, records_usage, sample_usage
 from rayherd.reconciler.adapters import Adapters
+from rayherd.reconciler.app_code import prune_code
 from rayherd.state.paths import StatePaths
 from rayherd.state.store import StateError
 from rayherd.state.usage_file import add_usage
@@ -35,10 +36,8 @@ def clean_up(adapters: Adapters, plan: Plan, jobs: Mapping[str, JobReport], good
         prune_logs(adapters.paths, state, now)
         if not plan.actions and not any(report.running for report in jobs.values()):
             adapters.revisions.prune(state)
-            in_use = {app.package.removeprefix("gcs://") for app in state.apps.values()}
-            for path in adapters.paths.packages.glob("*.zip"):
-                if path.name not in in_use:
-                    path.unlink()
+            if adapters.paths.packages.exists():
+                prune_code(adapters, state)
 
 
 def record_sightings(adapters: Adapters, state: ClusterState, seen: Snapshot) -> None:
@@ -61,7 +60,7 @@ def record_usage(adapters: Adapters, state: ClusterState, seen: Snapshot) -> Non
     """Time in which Ray could not be seen is left out."""
     memory, now = adapters.store.memory, adapters.clock()
     last = memory.get("usage_sampled_at", 0.0)
-    if seen.ray is None:
+    if seen.ray is None or not records_usage(adapters.plugins.installer.spec):
         memory.pop("usage_sampled_at", None)
     elif abs(now - last) >= SAMPLE_EVERY_S:
         memory["usage_sampled_at"] = now

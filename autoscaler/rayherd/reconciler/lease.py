@@ -35,6 +35,8 @@ def rival_controller(adapters: Adapters, plan: Plan, seen: Snapshot, policy: Pol
     memory, now, holder = adapters.store.memory, adapters.clock(), controller_name(adapters)
     taken_at = memory.get("lease_taken_at", 0.0)
     works = plan.busy or any(not isinstance(action, _NEEDS_NO_LEASE) for action in plan.actions)
+    # What it has seen of another's half-done work is not to be kept.
+    works |= holder.startswith(_ON_HEAD) and bool(plan.events)
     lasts = _ON_HEAD_RENEWS_AFTER_S if holder.startswith(_ON_HEAD) else _RENEW_AFTER_S
     if seen.heads:
         is_elsewhere = adapters.plugins.installer.spec.on_head not in ("", seen.heads.current)

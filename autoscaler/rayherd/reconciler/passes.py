@@ -19,6 +19,7 @@ from rayherd.planning.rules.heads import sees_enough
 from rayherd.ray_client.gcs_errors import GcsError
 from rayherd.reconciler.act import act
 from rayherd.reconciler.adapters import Adapters
+from rayherd.reconciler.app_code import keep_code
 from rayherd.reconciler.drivers import tell_drivers
 from rayherd.reconciler.head_record import NewerRecord, RecordInUse, write_record
 from rayherd.reconciler.housekeeping import (
@@ -204,3 +205,4 @@ def _report(adapters: Adapters, result: Pass) -> None:
                 gcs.announce_autoscaler()
             gcs.report(reporting.report(result.spec, result.plan, ray))
         tell_drivers(adapters, result.plan, ray)
+        keep_code(adapters, result.plan.state, ray)

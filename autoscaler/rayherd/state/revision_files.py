@@ -104,12 +104,12 @@ def _store(folder: Path, label: str, fill: Callable[[Path], ClusterSpec]) -> Non
 
 
 def write_spec(path: Path, spec: ClusterSpec) -> None:
-    write_private(path, _cipher().encrypt(pickled(spec)).decode())
+    write_private(path, cipher().encrypt(pickled(spec)).decode())
 
 
 def read_spec(path: Path, load_plugin: Callable[[str], object]) -> ClusterSpec | None:
     try:
-        return unpickled(_cipher().decrypt(path.read_text()), load_plugin)
+        return unpickled(cipher().decrypt(path.read_text()), load_plugin)
     except Exception:
         return None
 
@@ -158,7 +158,7 @@ def controller_key() -> str:
     return path.read_text()
 
 
-def _cipher() -> Fernet:
+def cipher() -> Fernet:
     from cryptography.fernet import Fernet  # Most passes need no stored revision.
 
     return Fernet(controller_key())

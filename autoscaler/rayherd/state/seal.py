@@ -92,7 +92,11 @@ class Seal:
             environment=replace(theirs.environment, secrets=tuple(secrets)),
             mounts=tuple(replace(mount, source=here(mount.source)) for mount in theirs.mounts),
             apps={
-                name: replace(app, working_dir=app.working_dir and here(app.working_dir))
+                name: replace(
+                    app,
+                    working_dir=app.working_dir and here(app.working_dir),
+                    named_sources=tuple(replace(s, path=here(s.path)) for s in app.named_sources),
+                )
                 for name, app in theirs.apps.items()
             },
             node_types={

@@ -105,6 +105,9 @@ class Feature:
     def make_credentials(self) -> None:
         """Create those that a new cluster needs. Only `up` and an export call it."""
 
+    def discard_credentials(self) -> None:
+        """Remove those that `make_credentials` has made, so that the next `up` makes others."""
+
     def shared_inputs(self) -> object:
         """A JSON value that the head and the workers can only change together."""
         return None

@@ -16,9 +16,9 @@ _TAIL_BYTES = 8000
 
 
 def keep_evidence(
-    job: Job, host: str, found: Findings, is_head: bool, hidden: Sequence[str]
+    job: Job, host: str, found: Findings, is_head: bool, hidden: Sequence[str], cause: str = ""
 ) -> None:
-    """`found` is from just before the node is restarted or stopped. Each kind replaces its last."""
+    """`found` is from before a restart or a stop, or after a failed start. It replaces the last."""
     logs = base64.b64decode("".join(found["ray_logs"][-1:]))
     if not (logs or found["rebooted"]):
         return
@@ -26,8 +26,9 @@ def keep_evidence(
     is_alive = found["raylet"] and (found["gcs_port"] or not is_head)
     # Not the agent's log, which may tell of the raylets before this one.
     text = "".join(tail for name, tail in tails.items() if name != "dashboard_agent.log")
-    was_stopped = is_alive or "AUTOSCALER_DRAIN" in text  # A drained raylet exits by itself.
-    cause = "rayherd stopped it" if was_stopped else _likely_cause(found, text)
+    # A drained raylet exits by itself.
+    was_stopped = not cause and (is_alive or "AUTOSCALER_DRAIN" in text)
+    cause = "rayherd stopped it" if was_stopped else cause or _likely_cause(found, text)
     lines = [f"=== {time.strftime('%Y-%m-%d %H:%M:%S')}: {cause}"]
     for name, tail in tails.items():
         lines += [f"=== {name}", *(f"  {line}" for line in mask(tail, hidden).splitlines())]

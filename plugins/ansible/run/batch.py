@@ -29,6 +29,7 @@ from rayherd.api import (
 )
 from rayherd.plugins.ansible.features.relay import may_relay
 from rayherd.plugins.ansible.probe import Prober
+from rayherd.plugins.ansible.probe.evidence import keep_evidence
 from rayherd.plugins.ansible.revision.inputs import Inputs
 from rayherd.plugins.ansible.revision.playbook import Entry, entries_for, stock_entries, unused_tags
 from rayherd.plugins.ansible.revision.sources import files_of
@@ -86,6 +87,12 @@ class Batch:
                 # What the failure has left decides what runs next time.
                 facts = self._prober.probe(work.member.instance, None).outcome.facts
                 outcome = replace(outcome, facts=facts)
+            if outcome.failure and outcome.failure.step == "start" and not job.cancelled:
+                instance = work.member.instance
+                found = self._prober.call(instance, "report_failed_start")
+                keep_evidence(
+                    job, instance.name, found, instance.is_head, hidden, "it did not start"
+                )
             finish(work, outcome)
 
         def on_event(event: Mapping[str, Any]) -> None:

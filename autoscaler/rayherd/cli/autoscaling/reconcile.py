@@ -27,6 +27,7 @@ from rayherd.monitoring.targets import write_targets
 from rayherd.operations.exits import Exit
 from rayherd.ray_client.token import TokenError
 from rayherd.reconciler import loops
+from rayherd.reconciler.accounting import Accounts
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.registry import PluginError
 from rayherd.state.paths import Locked
@@ -72,6 +73,8 @@ def reconcile(options: Namespace) -> int:
         _write_metrics(cluster, result, options.metrics_file)
         if options.targets_file:
             write_targets(cluster, result, options.targets_file)
+        if sample := Accounts(cluster, result).due():
+            sample()
     if options.json:
         overlapped = {"overlapped": bool(result.rival)}
         print_json(summary(result) | overlapped | problems_of(cluster.file_error))

@@ -12,6 +12,7 @@ from rayherd.console import failures, progress
 from rayherd.console.output import clock, print_json, print_notices, print_result, say, table
 from rayherd.model.passes import Policy
 from rayherd.model.state import ClusterState
+from rayherd.operations import apps
 from rayherd.operations.exits import Exit, Refused
 from rayherd.planning import amendments
 from rayherd.planning.rollout.report import RolloutPhase, report_progress
@@ -44,6 +45,10 @@ def configure_rollout(parser: ArgumentParser) -> None:
         cluster_command(parsers[name], handler)
     parsers["undo"].add_argument("--to-revision", type=natural, help="its number in `history`")
     add_verbose(parsers["undo"])
+    for name in ("history", "undo"):
+        parsers[name].add_argument(
+            "--app", metavar="NAME", help="this application, not the workers"
+        )
 
 
 def _open(options: Namespace, read_only: bool = False) -> Cluster:
@@ -82,7 +87,10 @@ def _show(result: Pass, options: Namespace) -> int:
 
 def history(options: Namespace) -> int:
     with _open(options, read_only=True) as cluster:
-        revisions = _history(cluster.preview(Policy()).plan.observed)
+        result = cluster.preview(Policy())
+    if options.app:
+        return apps.history(result, options.app, options.json)
+    revisions = _history(result.plan.observed)
     rows = [
         (
             entry["number"],
@@ -127,6 +135,8 @@ def undo(options: Namespace) -> int:
     with _open(options) as cluster:
         if cluster.file_error:
             raise cluster.file_error
+        if options.app:
+            return apps.undo(cluster, options.app, options.to_revision, options.json)
         before = cluster.preview(Policy())
         state, latest = before.plan.observed, before.seen.latest
         target_id = amendments.revision_to_return_to(state, options.to_revision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
@@ -20,6 +21,7 @@ from rayherd.console.progress import Lines
 from rayherd.model.events import Notice, Severity
 from rayherd.operations.exits import Exit
 from rayherd.reconciler import idling, loops
+from rayherd.reconciler.accounting import Accounts
 from rayherd.reconciler.cluster import Cluster, Pass
 from rayherd.reconciler.on_head import OnHeadCluster
 from rayherd.reconciler.raylet_watcher import RayletWatcher
@@ -85,6 +87,7 @@ class _Loop:
         self._told: set[str] = set()
         self._reloaded_at, self._reload_cpu_s = float("-inf"), 0.0
         self._hung_up = self._reload_is_owed = False
+        self._sampler = threading.Thread()
         self._metrics = None
         if options.metrics_port is not None:
             from rayherd.monitoring.metrics import Metrics
@@ -170,6 +173,9 @@ class _Loop:
             self._metrics.update(result)
             self._metrics.update_targets(result)
         self._watcher.follow(result, self._cluster.plugins.installer)
+        if not self._sampler.is_alive() and (sample := Accounts(self._cluster, result).due()):
+            self._sampler = threading.Thread(target=sample, daemon=True)
+            self._sampler.start()
         would = [] if result.applied or result.rival else result.plan.changes
         self._tell(
             [

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network, IPv6Network, collapse_addresses, ip_network
 
 from rayherd.cli.options import cluster_command, target_of
-from rayherd.console.output import print_problems, say
+from rayherd.console.output import complain, print_problems, say
+from rayherd.model.apps import shared_options
 from rayherd.model.spec import ClusterSpec
 from rayherd.operations.exits import Exit, Refused
 from rayherd.reconciler.cluster import Cluster
@@ -15,6 +16,9 @@ from rayherd.reconciler.cluster import Cluster
 Subnet = IPv4Network | IPv6Network
 #: The first and the last port.
 PortRange = tuple[int, int]
+_SERVE_PROXY = {"http_options.port": 8000, "grpc_options.port": 9000}
+#: With RAY_SERVE_ENABLE_HA_PROXY: its statistics and metrics, and each replica's HTTP and gRPC.
+_SERVE_HAPROXY = ((8404, 8404), (9101, 9101), (30000, 31000), (31500, 32500))
 
 
 def nftables(source: Subnet, ports: Sequence[PortRange]) -> Iterator[str]:
@@ -40,6 +44,7 @@ _FIREWALLS = {"nftables": nftables, "ufw": ufw, "firewalld": firewalld}
 def configure_firewall(parser: ArgumentParser) -> None:
     cluster_command(parser, firewall, reports=False)
     parser.add_argument("--for", dest="kind", choices=_FIREWALLS, help="default: all three")
+    parser.add_argument("--serve", action="store_true", help="also the ports of Ray Serve")
     parser.add_argument(
         "--from",
         dest="sources",
@@ -56,7 +61,9 @@ def firewall(options: Namespace) -> int:
         if "ports" not in cluster.spec.config:
             raise Refused("Ray picks ports at random. Add `ports: fixed` to the cluster file.")
         sources = _subnets(options.sources or _networks(cluster.spec) or _addresses(cluster))
-        ports = _ports(cluster.spec)
+        ports = _ports(cluster.spec, options.serve)
+        if not options.serve and any(app.serve for app in cluster.spec.apps.values()):
+            complain("Serve's ports are not among these. --serve adds them.")
     for kind in [options.kind] if options.kind else _FIREWALLS:
         say(f"# {kind}: run as root on every host.")
         for source in sources:
@@ -66,13 +73,16 @@ def firewall(options: Namespace) -> int:
     return Exit.OK
 
 
-def _ports(spec: ClusterSpec) -> list[PortRange]:
+def _ports(spec: ClusterSpec, with_serve: bool) -> list[PortRange]:
     """Those of the plan and the GCS's, with neighbours joined."""
     plan = dict(spec.config["ports"])
     workers = (plan.pop("min_worker"), plan.pop("max_worker"))
     joined: list[PortRange] = []
     ranges = [workers, *((port, port) for port in (spec.gcs_port, *plan.values()))]
     ranges += [spec.standby_ports] if spec.standby_heads else []
+    given = {k: v for app in spec.apps.values() for k, v in shared_options(app.serve).items()}
+    proxies = (given.get(option, port) for option, port in _SERVE_PROXY.items())
+    ranges += [*((port, port) for port in proxies), *_SERVE_HAPROXY] if with_serve else []
     for first, last in sorted(ranges):
         if joined and first <= joined[-1][1] + 1:
             joined[-1] = (joined[-1][0], max(last, joined[-1][1]))

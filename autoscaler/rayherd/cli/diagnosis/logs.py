@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
 
 from rayherd.api import did_you_mean
 from rayherd.cli.options import cluster_command, target_of
+from rayherd.config.loader import BadInput, parse
 from rayherd.console.output import print_result, table
+from rayherd.operations import apps
 from rayherd.operations.exits import Exit, Refused
 from rayherd.state.evidence import evidence_of
 from rayherd.state.paths import StatePaths
@@ -34,7 +37,7 @@ class _Task:
 
 def configure_logs(parser: ArgumentParser) -> None:
     cluster_command(parser, logs)
-    parser.add_argument("host", help="the host's name, as `status` shows it")
+    parser.add_argument("host", help="a host's or an application's name, as `status` shows it")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--stop", action="store_true", help="its last stop, not its last install")
     which.add_argument(
@@ -48,6 +51,11 @@ def logs(options: Namespace) -> int:
     if options.ray:
         return _show_ray_logs(paths, options)
     path = paths.log(options.host + ".stop" * options.stop)
+    if not path.is_file() and _is_an_application(options):
+        with target_of(options).open_to_look(falls_back=True) as cluster:
+            text = apps.logs(cluster, options.host)
+        print_result(options.json, {"app": options.host, "log": text}, text)
+        return Exit.OK
     if not path.is_file():
         raise Refused(_why_missing(paths, options))
     text = path.read_text(encoding="utf-8", errors="replace")
@@ -56,6 +64,12 @@ def logs(options: Namespace) -> int:
     report |= {} if options.timings else {"log": text}
     print_result(options.json, report, _timings(tasks) if options.timings else text.rstrip("\n"))
     return Exit.OK
+
+
+def _is_an_application(options: Namespace) -> bool:
+    with contextlib.suppress(BadInput, TypeError):
+        return options.host in parse(options.file).config.get("apps", ())
+    return False
 
 
 def _show_ray_logs(paths: StatePaths, options: Namespace) -> int:

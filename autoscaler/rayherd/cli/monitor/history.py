@@ -14,7 +14,8 @@ from rayherd.model.passes import Policy
 from rayherd.model.phases import LIFECYCLE, Phase
 from rayherd.model.state import Scope
 from rayherd.monitoring.summary import UNKNOWN, last_seen_text, summary
-from rayherd.operations.exits import Exit
+from rayherd.operations import apps
+from rayherd.operations.exits import Exit, Refused
 from rayherd.operations.fleet import find_host
 from rayherd.reconciler.cluster import Pass
 from rayherd.state.evidence import evidence_of
@@ -29,7 +30,7 @@ def configure_events(parser: ArgumentParser) -> None:
 
 def configure_explain(parser: ArgumentParser) -> None:
     cluster_command(parser, explain)
-    parser.add_argument("host", help="its name or its address")
+    parser.add_argument("host", help="its name or its address, or the name of an application")
 
 
 def events(options: Namespace) -> int:
@@ -43,7 +44,12 @@ def events(options: Namespace) -> int:
 def explain(options: Namespace) -> int:
     with target_of(options).open_to_look() as cluster:
         result = cluster.preview(Policy())
-        name = find_host(result, options.host)
+        try:
+            name = find_host(result, options.host)
+        except Refused:
+            if options.host not in {*result.spec.apps, *result.plan.observed.apps}:
+                raise
+            return apps.explain(cluster, result, options.host, options.json)
         history, evidence = cluster.store.events(10, name), evidence_of(cluster.paths, name)
     report = summary(result, result.plan.observed)
     entry: dict[str, Any] = next(

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayherd.cli.errors import exit_code, problems_of
+from rayherd.cli.monitor.jobs import job_table
 from rayherd.cli.options import add_verbose, cluster_command, target_of
 from rayherd.console.output import (
     change_table,
@@ -104,6 +105,7 @@ def render(report: Mapping[str, Any]) -> str:
         parts.append(table([("STANDBY", "STATE", "BEHIND"), *rows]))
     if rows := [_app_row(app, now) for app in report["apps"]]:
         parts.append(table([("APP", "KIND", "STATE", "FOR", "NOTE"), *rows]))
+    parts += [job_table(report["jobs"])] if report["jobs"] else []
     parts += [
         f"{f['node_type']} is backed off: {f['summary']}"
         for f in report["failures"]
@@ -136,7 +138,9 @@ def _standby_row(standby: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _app_row(app: Mapping[str, Any], now: float) -> tuple[str, ...]:
     lasted = duration(now - app["since"]) if app["since"] and app["phase"] != UNKNOWN else ""
-    note = last_seen_text(app) or app["message"] or app["submission_id"] or ""
+    urls = app["urls"]
+    where = f"{urls[0]} and {len(urls) - 1} more" if len(urls) > 1 else "".join(urls)
+    note = last_seen_text(app) or app["message"] or app["submission_id"] or where
     return app["name"], app["kind"], app["phase"], lasted, note
 
 

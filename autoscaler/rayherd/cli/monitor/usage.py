@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import sys
 from argparse import ArgumentParser, Namespace
@@ -10,15 +11,19 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import reduce
 
-from rayherd.cli.options import cluster_command, natural
-from rayherd.config.loader import cluster_name
+from rayherd.cli.options import cluster_command, natural, target_of
+from rayherd.config.loader import BadInput, cluster_name, parse
 from rayherd.console.output import duration, print_json, say, table
-from rayherd.model.usage import HostUsage, Usage
+from rayherd.model.passes import Policy
+from rayherd.model.usage import HostUsage, Usage, UserUsage
 from rayherd.operations.exits import Exit, Refused
+from rayherd.reconciler.accounting import Accounts
+from rayherd.registry import PluginError
 from rayherd.state.paths import StatePaths
-from rayherd.state.usage_file import KEPT_DAYS, read_usage
+from rayherd.state.usage_file import KEPT_DAYS, read_usage, read_user_usage
 
 Rows = Sequence[tuple[date, HostUsage]]
+_NONE = "No usage is on record for these days. `run` and `reconcile` record it."
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -27,7 +32,10 @@ def configure_usage(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--days", type=natural, default=7, help="how many, today included (default: %(default)s)"
     )
-    parser.add_argument("--csv", action="store_true", help="print a row for each day and host")
+    parser.add_argument("--csv", action="store_true", help="print a row for each day")
+    parser.add_argument(
+        "--by", choices=("host", "user"), default="host", help="default: %(default)s"
+    )
 
 
 def usage(options: Namespace) -> int:
@@ -37,6 +45,9 @@ def usage(options: Namespace) -> int:
         raise Refused("Choose either --csv or --json.")
     name = options.cluster_name or cluster_name(options.file)
     days = [date.today() - timedelta(ago) for ago in reversed(range(options.days))]
+    _fetch_from_the_heads(options)
+    if options.by == "user":
+        return _by_user(options, name, days)
     rows = read_usage(StatePaths.of(name).usage, days[0])
     by_type, by_host = _group(rows, lambda r: r.node_type), _group(rows, lambda r: r.host)
     if options.csv:
@@ -57,7 +68,41 @@ def usage(options: Namespace) -> int:
         say(f"Usage of {name} from {days[0]} to {days[-1]}. Each bar is one day's busy share.\n")
         say(f"{_table('NODE TYPE', by_type, days)}\n\n{_table('HOST', by_host, days)}")
     else:
-        say("No usage is on record for these days. `run` and `reconcile` record it.")
+        say(_NONE)
+    return Exit.OK
+
+
+def _fetch_from_the_heads(options: Namespace) -> None:
+    """Without them, or with a broken file, it shows what is on record here."""
+    with contextlib.suppress(BadInput, PluginError):
+        if parse(options.file).config.get("run_on_head"):
+            with target_of(options).open_to_look() as cluster:
+                Accounts(cluster, cluster.preview(Policy())).fetch_from_the_heads()
+
+
+def _by_user(options: Namespace, name: str, days: Sequence[date]) -> int:
+    rows = sorted(read_user_usage(StatePaths.of(name).usage, days[0]))
+    totals = [
+        UserUsage(
+            user,
+            round(sum(row.cpu_s for _, row in rows if row.user == user), 1),
+            round(sum(row.gpu_s for _, row in rows if row.user == user), 1),
+        )
+        for user in {row.user for _, row in rows}
+    ]
+    totals.sort(key=lambda total: (-total.gpu_s, -total.cpu_s))
+    if options.csv:
+        cells = ([day, _as_text(r.user), round(r.cpu_s, 1), round(r.gpu_s, 1)] for day, r in rows)
+        csv.writer(sys.stdout).writerows([["day", *UserUsage._fields], *cells])
+    elif options.json:
+        by_day = [{"day": day, **row._asdict()} for day, row in rows]
+        print_json({"cluster": name, "users": [t._asdict() for t in totals], "days": by_day})
+    elif rows:
+        hours = [(t.user or "-", f"{t.cpu_s / 3600:.2f}", f"{t.gpu_s / 3600:.2f}") for t in totals]
+        say(f"Usage of {name} from {days[0]} to {days[-1]}.\n")
+        say(table([("USER", "CPU HOURS", "GPU HOURS"), *hours]))
+    else:
+        say(_NONE)
     return Exit.OK
 
 

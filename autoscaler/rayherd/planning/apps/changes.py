@@ -5,19 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rayherd.model.apps import ACTIVE, App, AppOrder, AppPhase, AppRecord, AppsSeen, Restart
+from rayherd.model.apps import (
+    ACTIVE,
+    App,
+    AppOrder,
+    AppPhase,
+    AppRecord,
+    AppRevision,
+    AppsSeen,
+    Restart,
+)
 from rayherd.model.events import Event
 from rayherd.model.passes import Change, DeployApps
 from rayherd.model.phases import ON_ITS_WAY, SERVING
 from rayherd.planning import jobs
 from rayherd.planning.apps.records import deployed_as, move
-from rayherd.planning.decisions import APPS, Decision, Decisions, update_record
+from rayherd.planning.decisions import APPS, Decision, Decisions, update_record, warning
 from rayherd.planning.rules.minimums import workers_below_minimum
 from rayherd.planning.rules.trust import may_act_on_edits
 from rayherd.planning.view import ClusterView
 
 #: Before a request to stop one is repeated.
 _STOP_AGAIN_S = 10.0
+_KEPT_REVISIONS = 5
 
 
 def deploy_apps(view: ClusterView) -> Decisions:
@@ -64,10 +74,22 @@ def _reconcile(view: ClusterView, seen: AppsSeen, name: str) -> Iterator[Decisio
     elif app is None:
         if may_change:
             yield from _remove(view, seen, name, record, "it is no longer in the cluster file")
-    elif reason := _why_outdated(view, seen, app, record):
+    else:
+        yield from _keep_up(view, seen, app, record, bool(may_change))
+
+
+def _keep_up(
+    view: ClusterView, seen: AppsSeen, app: App, record: AppRecord, may_change: bool
+) -> Iterator[Decision | AppOrder]:
+    undo = record.undo
+    if undo and (undo.digest != app.digest or view.policy.before_command(undo.since)):
+        yield APPS.set(app.name, record := replace(record, undo=None))
+    elif undo:
+        app, may_change = replace(app, digest=undo.to.digest), True
+    if reason := _why_outdated(view, seen, app, record):
         # Serve replaces an application's replicas itself, a few at a time.
-        if may_change and (app.is_job or record.is_job) and _is_in_ray(seen, name, record):
-            yield from _remove(view, seen, name, record, reason)
+        if may_change and (app.is_job or record.is_job) and _is_in_ray(seen, app.name, record):
+            yield from _remove(view, seen, app.name, record, reason)
         elif may_change:
             yield from _deploy(view, app, replace(record, failures=0), reason, is_edit=True)
     elif reason := _why_due(view, app, record):
@@ -75,6 +97,9 @@ def _reconcile(view: ClusterView, seen: AppsSeen, name: str) -> Iterator[Decisio
 
 
 def _why_outdated(view: ClusterView, seen: AppsSeen, app: App, record: AppRecord) -> str:
+    if record.undo:
+        is_there = record.runs(record.undo.to) and record.phase is not AppPhase.STOPPING
+        return "" if is_there else f"it returns to revision {record.undo.to.number}"
     if record.digest != app.digest or record.phase is AppPhase.STOPPING:
         return "it has been edited"
     if not view.policy.trusts_edits or record.deployed_at >= view.policy.since:
@@ -82,7 +107,9 @@ def _why_outdated(view: ClusterView, seen: AppsSeen, app: App, record: AppRecord
     deployed = deployed_as(seen, app.name, record)
     if deployed and not app.is_job and deployed.names != set(app.serve_names):
         return "some of its Serve applications are missing"
-    now = seen.packages.get(app.name, record.package) if app.working_dir else ""
+    if option := seen.restarts_serve.get(app.name):
+        return f"Serve runs with another {option}"
+    now = seen.packages.get(app.name, record.package) if app.sources else ""
     return "its working_dir has changed" if now != record.package else ""
 
 
@@ -114,15 +141,30 @@ def _deploy(
     record = record or AppRecord(app.is_job, app.digest, AppPhase.PENDING, view.now)
     is_repeated = record.attempt and not record.session and record.digest == app.digest
     attempt = record.attempt + (not is_repeated)
+    seen = view.seen.apps or AppsSeen()
+    option = "" if record.undo else seen.restarts_serve.get(app.name, "")
+    if option and not view.policy.attended and (is_edit or not record.attempt):
+        message = f"The application {app.name} waits for `rayherd up`: to get its {option}"
+        yield warning("app_needs_up", f"{message}, all of Serve has to restart.")
+        return
     # To run a job again that has done its work is as much the operator's choice as to end one.
-    reruns = is_edit and record.phase is AppPhase.SUCCEEDED
-    yield Change(f"app {app.name}", "update" if record.phase in ACTIVE else "start", reason, reruns)
-    now = view.seen.apps.packages.get(app.name, "") if view.seen.apps else ""
+    ends_work = bool(option) or (is_edit and record.phase is AppPhase.SUCCEEDED)
+    reason += ", and all of Serve has to restart" if option else ""
+    yield Change(
+        f"app {app.name}", "update" if record.phase in ACTIVE else "start", reason, ends_work
+    )
+    now = record.undo.to.package if record.undo else seen.packages.get(app.name, "")
     package = now if is_edit else record.package or now
+    earlier = record.revisions if record.is_job == app.is_job else ()
     record = replace(record, is_job=app.is_job, digest=app.digest, attempt=attempt, package=package)
-    when = {"session": view.record.session, "deployed_at": view.now}
-    yield from move(view, app.name, record, AppPhase.DEPLOYING, is_unconfirmed=True, **when)
-    yield AppOrder(app.name, app.is_job, deploy=True, attempt=attempt, package=package)
+    if not any(map(record.runs, earlier)):
+        number = max((each.number for each in record.revisions), default=0) + 1
+        earlier = (*earlier, AppRevision(number, app.digest, package, view.now))[-_KEPT_REVISIONS:]
+    changes = {"session": view.record.session, "deployed_at": view.now, "revisions": earlier}
+    changes |= {"message": "", "log": ()} if is_edit else {}
+    yield from move(view, app.name, record, AppPhase.DEPLOYING, is_unconfirmed=True, **changes)
+    may_restart = bool(option) and view.policy.attended
+    yield AppOrder(app.name, app.is_job, True, attempt, package, app.digest, may_restart)
 
 
 def _remove(

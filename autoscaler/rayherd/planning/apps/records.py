@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rayherd.model.apps import ACTIVE, AppPhase, AppRecord, AppsSeen, Deployed
@@ -72,7 +73,7 @@ def record_app_states(view: ClusterView) -> Decisions:
     for name, job in seen.jobs.items():
         if name not in view.state.apps:
             app = view.spec.apps.get(name)
-            is_current = app and app.working_dir and job.digest == app.digest
+            is_current = app and app.sources and job.digest == app.digest
             digest = app.digest if app and job.digest in app.former_digests else job.digest
             record = AppRecord(True, digest, AppPhase.DEPLOYING, view.now, job.attempt)
             package = job.package if is_current else ""
@@ -111,6 +112,10 @@ def _follow(
         yield from move(view, name, record, phase, **_explanation(deployed.message))
     elif phase is not record.phase or is_new:
         yield from move(view, name, record, phase)
+    elif deployed.is_failing and deployed.message and not record.message:
+        # Serve goes on trying for a while, and the operator need not wait for that.
+        yield APPS.set(name, record := replace(record, **_explanation(deployed.message)))
+        yield Event(view.now, "app", f"{name} has a replica that fails: {cause_of(record)}")
     elif phase is AppPhase.RUNNING and record.failures and waited_s > STABLE_S:
         yield APPS.set(name, replace(record, failures=0))
 
@@ -151,9 +156,18 @@ def move(
     if phase is AppPhase.SUCCEEDED:
         changes |= {"failures": 0, "retry_at": view.now + backoff.FIRST_DELAY_S}
     record = replace(record, phase=phase, since=view.now, **changes)
+    if phase in (AppPhase.RUNNING, AppPhase.SUCCEEDED, AppPhase.FAILED):
+        judged = partial(replace, has_worked=phase is not AppPhase.FAILED)
+        revisions = (judged(each) if record.runs(each) else each for each in record.revisions)
+        record = replace(record, revisions=tuple(revisions))
     yield APPS.set(name, record)
     why = f": {record.message}" if phase in (AppPhase.FAILED, AppPhase.UNHEALTHY) else ""
     yield Event(view.now, "app", f"{name} is now {phase}{why}")
+
+
+def cause_of(record: AppRecord) -> str:
+    """A traceback has it at its end."""
+    return record.log[-1].strip() if record.log else record.message
 
 
 def _explanation(message: str) -> dict[str, Any]:

@@ -19,16 +19,22 @@ def apps_are_in_flight(view: ClusterView) -> bool:
     if not (view.is_wanted and view.policy.may_start_nodes and view.sees_ray):
         return False
     if view.seen.apps is None:
-        return bool(view.spec.apps) and _dashboard_may_be_starting(view)
+        return bool(view.spec.apps) and _awaits_the_dashboard(view)
+    return _some_are_awaited(view)
+
+
+def _some_are_awaited(view: ClusterView) -> bool:
     return bool(view.record.app_job) or any(
         (record.phase in _ON_ITS_WAY and not _is_overdue(view, record)) or _is_young(view, record)
         for record in view.state.apps.values()
     )
 
 
-def _dashboard_may_be_starting(view: ClusterView) -> bool:
+def _awaits_the_dashboard(view: ClusterView) -> bool:
+    """It may be starting. And it is slow while Serve is, for which `up` has `timeouts.app`."""
     began = max(view.head.ray.stable_since if view.head else 0.0, view.policy.since)
-    return view.now - began < _DASHBOARD_START_S
+    is_patient = view.policy.attended and view.now - view.policy.since < view.spec.timeouts.app
+    return view.now - began < _DASHBOARD_START_S or (is_patient and _some_are_awaited(view))
 
 
 def _is_overdue(view: ClusterView, record: AppRecord) -> bool:
@@ -42,7 +48,7 @@ def _is_young(view: ClusterView, record: AppRecord) -> bool:
 
 def app_troubles(view: ClusterView) -> Iterator[str]:
     """Why the applications make the cluster unhealthy."""
-    if view.spec.apps and view.seen.apps is None and not _dashboard_may_be_starting(view):
+    if view.spec.apps and view.seen.apps is None and not _awaits_the_dashboard(view):
         yield "the applications cannot be seen"
     for name, record in view.state.apps.items():
         is_retried = record.failures and record.phase is AppPhase.DEPLOYING
@@ -55,7 +61,7 @@ def app_troubles(view: ClusterView) -> Iterator[str]:
 def report_apps(view: ClusterView) -> Decisions:
     if not (view.is_wanted and view.policy.may_start_nodes and view.sees_ray):
         return
-    if view.seen.apps_error and not _dashboard_may_be_starting(view):
+    if view.seen.apps_error and not _awaits_the_dashboard(view):
         yield error(
             "dashboard_unreachable",
             f"The applications cannot be seen, as Ray's dashboard does not answer "

@@ -43,7 +43,10 @@ class Machine:
 class Catalog:
     def __init__(self, request: SizingRequest) -> None:
         demand, self._expense = request.demand, request.expense
-        shapes = {*demand.requests, *demand.reserved, *chain(*map(bundles_of, demand.gangs))}
+        #: By a group's id, the ways to place it, the best first.
+        self.choices = {gang.id: _choices(gang, request) for gang in demand.gangs}
+        bundles = map(bundles_of, chain(*self.choices.values()))
+        shapes = {*demand.requests, *demand.reserved, *chain(*bundles)}
         self._needs = {shape: Need.of(shape) for shape in sorted(shapes)}
         asked = {name for shape in shapes for name, _ in shape.resources}
         # CPUs and accelerators show how much of a machine is wasted, even if nobody asks for them.
@@ -122,6 +125,17 @@ def bundles_of(gang: Gang) -> tuple[Shape, ...]:
     alternatives = dict.fromkeys(bundle.selectors for bundle in gang.bundles if bundle.selectors)
     selectors = (tuple(dict.fromkeys(chain(*picked))) for picked in product(*alternatives))
     return (Shape.of({name: amount / UNITS for name, amount in units.items()}, *selectors),)
+
+
+def _choices(gang: Gang, request: SizingRequest) -> list[Gang]:
+    """For a group that wants one rack, say: its own, or else first the one with the most nodes."""
+    if not (label := gang.shared_label):
+        return [gang]
+    nodes = [node for node in request.nodes if label in node.labels]
+    counts = Counter(node.labels[label] for node in nodes)
+    offered = {each.labels[label] for each in request.machine_classes if label in each.labels}
+    values = {node.labels[label] for node in nodes if gang.id in node.gangs} or {*counts, *offered}
+    return [gang.on(value) for value in sorted(values or {""}, key=lambda v: (-counts[v], v))]
 
 
 def _largest(kinds: Iterable[Kind]) -> Amounts:

@@ -22,7 +22,7 @@ def place_gangs(
     launches: Launches,
     unmet: UnmetDemand,
 ) -> None:
-    bundles = {gang.id: catalog.bundles(gang) for gang in gangs}
+    bundles = {gang.id: catalog.bundles(catalog.choices[gang.id][0]) for gang in gangs}
     begun = {id for machine in catalog.machines if machine.node for id in machine.node.gangs}
 
     def urgency(gang: Gang) -> tuple[bool, bool, int, str]:
@@ -31,21 +31,28 @@ def place_gangs(
         return gang.id not in begun, gang.strategy is not Strategy.STRICT_SPREAD, hardest, gang.id
 
     # Room only shrinks, so a group fails as the last one like it did.
-    failures: dict[object, tuple[list[Unmet], str]] = {}
-    for gang in sorted(gangs, key=urgency):
-        wanted = bundles[gang.id]
+    failures: dict[object, tuple[bool, str]] = {}
+
+    def failure(gang: Gang, wanted: Wanted) -> tuple[bool, str] | None:
+        """Whether it could never be placed, and why it was not."""
         likeness = (gang.strategy, tuple(wanted.items()), gang.id if gang.id in begun else None)
-        if likeness not in failures:
-            obstacle = _place(gang, wanted, packing, launches, unmet)
-            if not obstacle:
-                continue
+        if likeness not in failures and (
+            obstacle := _place(gang, wanted, packing, launches, unmet)
+        ):
             lack = unmet.feasibility.gang_lacks(gang, wanted)
-            failures[likeness] = (
-                unmet.infeasible if lack else unmet.waiting,
-                lack or obstacle,
-            )
-        listed_in, reason = failures[likeness]
-        listed_in.append(Unmet(gang, 1, reason))
+            failures[likeness] = bool(lack), lack or obstacle
+        return failures.get(likeness)
+
+    for gang in sorted(gangs, key=urgency):
+        causes: list[tuple[bool, str]] = []
+        for choice in catalog.choices[gang.id]:
+            wanted = catalog.bundles(choice) if causes else bundles[gang.id]
+            if not (cause := failure(choice, wanted)):
+                break
+            causes.append(cause)
+        else:
+            is_infeasible, reason = min(causes)
+            (unmet.infeasible if is_infeasible else unmet.waiting).append(Unmet(gang, 1, reason))
 
 
 def _place(

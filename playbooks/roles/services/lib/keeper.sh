@@ -171,6 +171,7 @@ report_services() {
   local line
   { read -r line <"$folder/services.stamp"; } 2>/dev/null && echo "rayherd:services $line"
   { read -r line <"$folder/services/lacks"; } 2>/dev/null && echo "rayherd:detail boot_lacks $line"
+  [[ ! -s $folder/removed_users ]] || echo "rayherd:detail removed_users $(paste -sd, "$folder/removed_users")"
   [[ ! -e ${folder%/*}/has_keys && ! -e $folder/services/settings.sh ]] || echo "rayherd:has_files yes"
   return 0
 }
@@ -182,7 +183,19 @@ remove_services() {
   end_services "$mark"
   users=() && admit_users
   set_authorized_keys controller || fail "cannot remove the controller's key from ~/.ssh/authorized_keys"
-  rm -f "${folder%/*}/has_keys" "$folder/services.stamp"
+  rm -f "${folder%/*}/has_keys" "$folder"/{services.stamp,removed_users}
+}
+
+# discard_credentials FILE...: for `token rotate`. The services go first, or they would repair Ray.
+discard_credentials() {
+  if [[ -e $folder/services/settings.sh ]]; then
+    end_services "$mark"
+    rm -f "$folder/services/term"
+  fi
+  [[ $engine ]] && ! container_is_ours || inside kill_node_processes '' || return
+  remove_stamps start
+  ! cd "$folder" 2>/dev/null || rm -rf -- "$@" removed_users started left || return
+  echo "rayherd:end yes"
 }
 
 # enroll_host KEY_LINE HAS_STORE MEMBER_MARK...

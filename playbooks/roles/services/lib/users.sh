@@ -35,7 +35,9 @@ admit_users() {
   fi
   set_authorized_keys user "${lines[@]}" || fail "cannot write ~/.ssh/authorized_keys"
   for id in $old; do
-    [[ $'\n'$ids == *$'\n'$id$'\n'* ]] || end_marked "RAYHERD_USER=${mark%/*}/$id" 0
+    [[ $'\n'$ids != *$'\n'$id$'\n'* ]] || continue
+    end_marked "RAYHERD_USER=${mark%/*}/$id" 0
+    grep -qsxF -e "${id%.*}" "$folder/removed_users" || echo "${id%.*}" >>"$folder/removed_users"
   done
 }
 
@@ -46,8 +48,8 @@ serve_user() {
   case ${SSH_ORIGINAL_COMMAND:-} in
   describe) echo "rayherd:user ${1%.*}" && describe_cluster ;;
   packages) report_packages ;;
-  dashboard) join_port "$dashboard_port" ;;
-  client) join_port "$client_port" ;;
+  dashboard) join_port "$dashboard_port" "$(print_head_ip)" ;;
+  client) join_port "$client_port" "$(print_head_ip)" ;;
   hold) exec cat ;;
   *) echo 'This key gives no shell. Use `rayherd connect`.' >&2 && exit 1 ;;
   esac
@@ -68,17 +70,25 @@ describe_cluster() {
 
 report_packages() {
   local status trouble is_ours=yes
-  try_command packages inside "python -c 'import importlib.metadata as m, platform
-print(\"python==\" + platform.python_version())
-for d in m.distributions(): print(d.name, d.version, sep=\"==\" if not d.read_text(\"direct_url.json\") or d.name == \"ray\" else \" is local: \")'"
+  try_command packages inside "$(declare -f print_packages); print_packages"
 }
 
-# Join standard input and output to a port of the head.
+# No index has those that were installed from a file, but for Ray's own wheels.
+print_packages() {
+  python -c 'import importlib.metadata as m, platform
+print("python==" + platform.python_version())
+for d in m.distributions():
+    if d.metadata["Name"] == "ray" or not d.read_text("direct_url.json"):
+        print(d.metadata["Name"], d.version, sep="==")'
+}
+
+# join_port PORT ADDRESS: join standard input and output to that port, on loopback or else there.
 join_port() {
-  local address=127.0.0.1
-  port_is_open "$address" "$1" || address=$(source "$folder/ray.env" 2>/dev/null && echo "$RAY_HEAD_IP")
-  exec 3<>"/dev/tcp/$address/$1" || exit
+  local reader
+  { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/${2:-localhost}/$1"; } 2>/dev/null || exit
   echo "rayherd:connected yes"
-  { cat >&3; kill 0; } <&0 >/dev/null 2>&1 &
-  exec cat <&3
+  cat <&3 &
+  reader=$!
+  { cat >&3; kill "$reader"; } <&0 >/dev/null 2>&1 &
+  wait "$reader"
 }

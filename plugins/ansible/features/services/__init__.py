@@ -96,14 +96,22 @@ class Services(Feature):
             "services_ports": start_commands.client_ports(commands),
         }
 
+    def discard_credentials(self) -> None:
+        controller_key_file(self.spec.name).unlink(missing_ok=True)
+
     def notices(self, head: HostFacts | None) -> Sequence[Notice]:
-        if not (head and self.spec.run_on_head and (lacks := head.details.get("boot_lacks"))):
-            return ()
-        message = (
-            "The controller will not come back by itself after a reboot, as the head lacks "
-            f"{lacks}. Provide that, and run `rayherd up`."
-        )
-        return [Notice(Severity.WARNING, "controller_not_at_boot", message)]
+        details, messages = head.details if head else {}, {}
+        if self.spec.run_on_head and (lacks := details.get("boot_lacks")):
+            messages["controller_not_at_boot"] = (
+                "The controller will not come back by itself after a reboot, as the head lacks "
+                f"{lacks}. Provide that, and run `rayherd up`."
+            )
+        if names := details.get("removed_users"):
+            messages["rotation_due"] = (
+                f"A key of {names} has been removed, but may have been used to copy the token and "
+                "a certificate. `rayherd token rotate` renews them."
+            )
+        return [Notice(Severity.WARNING, code, message) for code, message in messages.items()]
 
     def build(self) -> Iterator[str]:
         spec = self.spec

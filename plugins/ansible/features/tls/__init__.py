@@ -94,6 +94,10 @@ class Tls(Feature):
         if self._store:
             self._store.make_authority()
 
+    def discard_credentials(self) -> None:
+        if self._store and self._store.generated_files:
+            self._store.discard()
+
     def shared_inputs(self) -> object:
         return self._store and ["tls", self._authority_id]
 

@@ -78,6 +78,12 @@ class CertificateStore:
             write_private(self._ca_certificate, certificate)
         vars(self).pop("_authority", None)
 
+    def discard(self) -> None:
+        for path in (self._ca_certificate, self._ca_key):
+            path.unlink(missing_ok=True)
+        for folder in self.folder.glob("generation-*"):
+            shutil.rmtree(folder)
+
     def delegate(self, name: str) -> tuple[str, KeyPair]:
         """The CA's certificate, and a new CA below it."""
         self._require_authority()
