@@ -4,15 +4,20 @@ import contextlib
 import sys
 from unittest import mock
 
+from rayherd.jobs import failover
 from rayherd.reconciler import head_record, housekeeping, passes
+from rayherd.state import app_entries
 from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
 from tests.simulation.simulation import PlainSeal, Simulation
+from tests.simulation.standbys import InTurn, StandbySimulation
 from tests.simulation.workloads import WorkloadSimulation
 from tests.simulation.world import Violation
 
 
 def kind_of(seed):
+    if seed % 10 == 9:
+        return StandbySimulation
     return (Simulation, EditSimulation, WorkloadSimulation, ControllersSimulation)[seed // 2 % 4]
 
 
@@ -22,6 +27,8 @@ def without_files():
         mock.patch.object(passes.inventory_file, "write", lambda *_: None),
         mock.patch.object(passes.Pass, "inventory", lambda _: {}),
         mock.patch.object(housekeeping, "add_usage", lambda *_: None),
+        mock.patch.object(app_entries, "keep_entry", lambda *_: None),
+        mock.patch.object(failover, "ThreadPoolExecutor", InTurn),
         mock.patch.object(head_record, "Seal", PlainSeal),
         mock.patch.object(PlainSeal, "specs", []),
     ):
@@ -31,8 +38,8 @@ def without_files():
 def violations(seeds, verbose=False):
     """Yield (seed, message) for each seed that breaks an invariant.
 
-    Odd seeds are clouds. Of every eight, two have every kind of fault, two have only edits, two
-    have applications, head restarts and sick hosts, and two have a second controller.
+    Every tenth has standby heads. Of the others, odd seeds are clouds. They take turns at every
+    kind of fault, only edits, applications with head restarts and sick hosts, and two controllers.
     """
     for seed in seeds:
         try:

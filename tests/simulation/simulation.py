@@ -100,7 +100,8 @@ class DirectPlugins:
 
     load_plugin = None
 
-    def __init__(self, spec, providers, world):
+    def __init__(self, spec, providers, world, installer_type=FakeInstaller):
+        self._installer_type = installer_type
         self.providers, self.provider, self._world = providers, providers[""], world
         self.installer = self.installer_for(spec)
         self.traits = self.traits_of("")
@@ -132,14 +133,23 @@ class DirectPlugins:
     try_installer = ask_installer
 
     def installer_for(self, spec):
-        return FakeInstaller(Context(spec, PLACES.root), self._world)
+        return self._installer_type(Context(spec, PLACES.root), self._world)
 
     def broadcast(self, events):
         return []
 
 
+class DirectMembers:
+    """Likewise."""
+
+    @staticmethod
+    def look(standbys, members, known):
+        return {name: found for name, member in members.items() if (found := standbys.look(member))}
+
+
 class Simulation:
     world_type, jobs_type, gcs_type = World, FakeJobs, FakeGcs
+    installer_type = FakeInstaller
 
     def __init__(self, seed, verbose=False):
         self.world = world = self.world_type(seed)
@@ -259,7 +269,7 @@ class Simulation:
         falls_back = (self.file_is_broken or is_behind) and stored and not self.policy.attended
         spec = stored if falls_back else self.spec
         providers = {key: self.provider(spec.for_provider(key)) for key in ("", *spec.providers)}
-        plugins = DirectPlugins(spec, providers, self.world)
+        plugins = DirectPlugins(spec, providers, self.world, self.installer_type)
         token = SimpleNamespace(find=lambda: "t", find_or_create=lambda: "t", chosen_by="the test")
         adapters = Adapters(
             plugins,
@@ -271,6 +281,7 @@ class Simulation:
             PLACES,
             self.clock,
             "cluster.yaml:1: it cannot be used" if falls_back else "",
+            members=DirectMembers,
         )
         if self.policy.scope is Scope.FULL:
             self.world.deployed.add(self.world.mounted)

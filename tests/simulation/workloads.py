@@ -68,13 +68,15 @@ class FakeDashboard(Dashboard):
         world = self.target
         if path.endswith("/stop"):
             return self._stop(path.split("/")[-2])
+        if method == "DELETE":
+            raise DashboardError("no such job", 404)
         if method == "POST":
             return self._submit(body)
         jobs = {key: {**job, "status": world.status_of(job)} for key, job in world.jobs.items()}
         wanted = path.rpartition("/")[2]
-        if wanted and wanted not in jobs:
+        if wanted not in jobs:
             raise DashboardError("no such job", 404)
-        return jobs[wanted] if wanted else list(jobs.values())
+        return jobs[wanted]
 
     def _stop(self, submission_id):
         world = self.target
@@ -105,6 +107,10 @@ class GcsWithDashboard(FakeGcs):
 
     def dashboard(self, *_):
         return self.last_dashboard
+
+    def submission_ids(self, prefix):
+        self._check()
+        return [name for name in self._world.jobs if name.startswith(prefix)]
 
     def forget_dashboard(self):
         pass

@@ -31,6 +31,8 @@ class RayJob:
     waits_for: Resources = field(default_factory=dict)
     #: Ray's own words on how it has ended.
     message: str = ""
+    #: The Ray node that has a submitted job's log.
+    node_id: str = ""
 
     @property
     def has_ended(self) -> bool:

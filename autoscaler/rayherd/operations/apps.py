@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import Any
-from urllib.parse import urlencode
 
 from rayherd.api import did_you_mean
 from rayherd.console import progress
@@ -18,12 +16,14 @@ from rayherd.planning import amendments
 from rayherd.planning.apps.changes import will_run_again
 from rayherd.ray_client.dashboard import ODD_REPLY, DashboardError
 from rayherd.ray_client.gcs_errors import GcsError
+from rayherd.ray_client.ray_apps import read_job
 from rayherd.ray_client.serve import Serve
 from rayherd.reconciler import loops
 from rayherd.reconciler.accounting import Accounts
 from rayherd.reconciler.cluster import Cluster, Pass
 
 _LINES, _MOST_REPLICAS = 200, 20
+_UNREAD = (DashboardError, GcsError, *ODD_REPLY)
 _OUTCOMES = {True: "has worked", False: "has failed", None: "untried"}
 
 
@@ -74,27 +74,22 @@ def logs(cluster: Cluster, name: str) -> str:
     """The last lines of a job's last attempt, or of each replica. Without Ray, those on record."""
     result = cluster.preview(Policy())
     record, accounts, parts = _record(result, name), Accounts(cluster, result), []
-    with contextlib.suppress(DashboardError, GcsError, *ODD_REPLY):
-        files: dict[str, Any] = {"": {"submission_id": submission_id(name, record.attempt)}}
-        if not record.is_job:
-            replicas = Serve(accounts.dashboard()).replicas(name)[-_MOST_REPLICAS:]
-            files = {
-                f"=== replica {replica['replica_id']} on {replica['node_ip']}\n": {
-                    "node_id": replica["node_id"],
-                    "filename": replica["log_file_path"].lstrip("/"),
-                }
-                for replica in replicas
-                if replica.get("log_file_path")
-            }
-        for heading, query in files.items():
-            path = f"/api/v0/logs/file?{urlencode({**query, 'lines': _LINES})}"
-            with contextlib.suppress(DashboardError):  # Its node may be gone.
-                parts.append(heading + accounts.mask(accounts.dashboard().text("GET", path)))
+    with contextlib.suppress(*_UNREAD):
+        dashboard = accounts.dashboard()
+        if record.is_job and (job := read_job(dashboard, name, record.attempt)):
+            attempt = submission_id(name, record.attempt)
+            parts.append(dashboard.job_tail(_LINES, attempt, job.driver_node))
+        for replica in () if record.is_job else Serve(dashboard).replicas(name)[-_MOST_REPLICAS:]:
+            with contextlib.suppress(*_UNREAD):  # Its node may be gone.
+                file = {"node_id": replica["node_id"], "filename": replica["log_file_path"][1:]}
+                parts.append(f"=== replica {replica['replica_id']} on {replica['node_ip']}")
+                parts.append(dashboard.tail(_LINES, **file))
+                parts.append(dashboard.tail(_LINES, actor_id=replica["actor_id"]))
     if record.message and not (parts and record.is_job):
         parts.append("\n".join((f"=== {record.message}", *record.log)))
     if not parts:
         raise Refused(f"Ray has no log of {name} that can be read now.")
-    return "\n".join(part.rstrip("\n") for part in parts)
+    return accounts.mask("\n".join(part.rstrip("\n") for part in parts))
 
 
 def history(result: Pass, name: str, as_json: bool) -> int:

@@ -7,6 +7,7 @@ import json
 import socket
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlencode
 
 #: For a pass. A job may wait longer: Serve's first deployment starts its controller and proxies.
 PASS_TIMEOUT_S = 5.0
@@ -61,6 +62,14 @@ class Dashboard:
             raise DashboardError(str(error) or type(error).__name__) from error
         finally:
             connection.close()
+
+    def tail(self, lines: int, **file: str) -> str:
+        """Of a log: by `node_id` and `filename`, or by `actor_id`."""
+        return self.text("GET", f"/api/v0/logs/file?{urlencode({**file, 'lines': lines})}")
+
+    def job_tail(self, lines: int, submission_id: str, node_id: str) -> str:
+        """Ray could find the file by the id alone, but reads every job's record for that."""
+        return self.tail(lines, node_id=node_id, filename=f"job-driver-{submission_id}.log")
 
     def find(self, path: str) -> Any:
         """None if there is nothing at that path."""

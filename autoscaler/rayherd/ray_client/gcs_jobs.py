@@ -32,6 +32,7 @@ class _Submission(msgspec.Struct):
     message: str | None = None
     start_time: float | None = None
     end_time: float | None = None
+    driver_node_id: str | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -106,6 +107,7 @@ def _submitted(submissions: Mapping[str, bytes]) -> Iterator[RayJob]:
                 job.end_time / 1e3 if job.end_time else None,
                 job.entrypoint,
                 message=job.message or "",
+                node_id=job.driver_node_id or "",
             )
 
 

@@ -71,7 +71,8 @@ class Serve:
         return min(stale, default="") if self._state.get("proxy_location") else ""
 
     def strangers(self) -> list[str]:
-        return sorted(name for name, each in self.applications.items() if not _note(each, _OWNER))
+        staying = (each for each in self.applications.values() if each["status"] != "DELETING")
+        return sorted(each["name"] for each in staying if not _note(each, _OWNER))
 
     def request(
         self, name: str, app: App | None, entries: Collection[App], attempt: int

@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from rayherd.api import file_name, mask
 from rayherd.model.demand import RayStatus
@@ -116,8 +115,9 @@ class Accounts:
         if job.kind != "job":
             return ""
         try:
-            path = f"/api/v0/logs/file?submission_id={quote(job.id)}&lines={_LOG_LINES}"
-            return self.mask(self.dashboard().text("GET", path))[-KEPT_TEXT:]
+            return self.mask(self.dashboard().job_tail(_LOG_LINES, job.id, job.node_id))[
+                -KEPT_TEXT:
+            ]
         except (DashboardError, GcsError, *ODD_REPLY) as error:
             # Its node may be gone, but a failed job's message ends with its log.
             is_final = getattr(error, "status", 0)

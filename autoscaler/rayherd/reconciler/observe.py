@@ -173,7 +173,9 @@ class Observation:
     def _facts_of_head(self, head: Instance, node: Node | None) -> HostFacts | None:
         """The newest that are known."""
         job = self._jobs.get(node.job.id if node else "", JobReport())
-        seen = (self._probes.get(head.id), job.outcomes.get(head.id))
+        attempt = self._state.record.heads.services.get(head.name)
+        services = self._jobs.get(attempt.job if attempt else "", JobReport())
+        seen = (self._probes.get(head.id), *(j.outcomes.get(head.id) for j in (job, services)))
         return next((o.facts for o in seen if o and o.facts), self._state.facts(head.name))
 
     def _exposure(self, node: Node | None) -> str:
@@ -387,6 +389,8 @@ class Observation:
 
     def _may_run_ray(self, head: Instance, node: Node | None) -> bool:
         record = self._state.hosts.get(head.name)
+        if node and self._heads:
+            return True  # Another controller may have started it.
         if node:
             return node.install.may_run or is_unexamined(
                 node, record, head.name in self._pool, self._now

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.e2e.cluster.people import Person
 from tests.e2e.cluster.standbys import (
     APPS,
     MEMBERS,
@@ -20,7 +21,7 @@ from tests.e2e.cluster.standbys import (
     work_goes_on,
     workers,
 )
-from tests.rack.lab import eventually
+from tests.rack.lab import RAYHERD, eventually
 
 KV = """
 import ray
@@ -37,6 +38,8 @@ def lab(make_shared_lab):
         lab.rack.start_cron(index)
     # Other tests share the CPU, and a head that is starved of it stops itself.
     with_standbys(lab, run_on_head=True, apps=APPS, timeouts={"connect": 3, "failover": 10})
+    lab.ada = Person(lab, "ada")
+    lab.edit(users=lab.ada.entry)
     assert "warning" not in lab.up(timeout=400).text
     return lab
 
@@ -75,10 +78,12 @@ def test_the_controller_on_the_head_repairs_a_worker(lab):
     lab.rack.sh(index, f"kill -9 {before}")
     eventually(lambda: workers(lab).get(index, before) != before, 120, every=1)
     await_health(lab)
+    assert eventually(lambda: lab.json("usage")["hosts"], every=3)
 
 
 def test_the_work_outlives_the_heads_machine(lab):
     client = ask_serve(lab, next(n for n in (3, 4) if n in running(lab, "ray::ServeReplica")))
+    lab.ada.connect("true")
     with work_goes_on(lab), never_two_heads(lab):
         lab.rack.cut_power(0)
         head = await_head(lab, 1, 2)
@@ -88,6 +93,7 @@ def test_the_work_outlives_the_heads_machine(lab):
     assert on_the_hosts(lab, "job.started") == "x"
     assert lab.run("get-head-ip").stdout.strip() == lab.rack.address(head)
     assert lab.run("exec", "hostname").stdout.strip() == f"node{head}"
+    assert "rayherd-job-1" in lab.ada.connect("ray", "job", "list")
     report = lab.json("status")
     assert not report["can_fail_over"]
     assert "could not fail over" in " ".join(report["unhealthy_because"])
@@ -137,6 +143,17 @@ def test_it_comes_back_by_itself_once_every_member_has_rebooted(lab):
             lab.rack.start_cron(index)
         await_head(lab, *MEMBERS)
         await_health(lab, 240)
+
+
+def test_the_credentials_can_be_renewed_on_all_of_them(lab):
+    old = lab.token(3)
+    lab.ada.run(RAYHERD, "token", "rotate", lab.file, "-y", **lab.environment())
+    await_health(lab)
+
+    assert lab.token(3) != old
+    for index in MEMBERS:
+        assert not lab.rack.sh(index, f"grep -rlF {old} ~/.rayherd/lab/lab* || true")
+    assert running(lab, "--on-head") == heads(lab)
 
 
 def test_down_leaves_no_process_key_or_crontab_line(lab):

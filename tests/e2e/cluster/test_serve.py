@@ -15,7 +15,8 @@ import collections, json, select, sys, urllib.request
 answers = collections.Counter()
 while not select.select([sys.stdin], [], [], 0.05)[0]:
     try:
-        answers[urllib.request.urlopen("http://127.0.0.1:8080/", timeout=90).read().split()[0].decode()] += 1
+        reply = urllib.request.urlopen("http://127.0.0.1:8080/", timeout=90)
+        answers[reply.read().split()[0].decode()] += 1
     except OSError as error:
         answers[repr(error)] += 1
 print(json.dumps(answers))

@@ -195,6 +195,11 @@ def head_may_start(view: ClusterView, head: Node) -> bool:
         return False
     if not may_start(view, head.name):
         return False
+    if view.seen.heads and not view.policy.attended:
+        # Another controller may have started it since this one decided to.
+        facts = probe.facts if (probe := view.probe_of(head)) else None
+        if facts is None or (facts.gcs_port and facts.stamp.start and not _is_stuck(view, head)):
+            return False
     # A head that may be healthy, though we cannot see it, is not restarted.
     not_our_failed_start = head.ray.node_id or not head.install.started_at
     if head.stop_reason is StopReason.RESTART or not (
@@ -203,6 +208,11 @@ def head_may_start(view: ClusterView, head: Node) -> bool:
         return True
     probe = view.probe_of(head)
     return bool(probe and probe.facts and (probe.facts.gcs_port is None or view.sees_ray))
+
+
+def _is_stuck(view: ClusterView, head: Node) -> bool:
+    """Its GCS runs, but is frozen or has no raylet."""
+    return view.seen.gcs_frozen or (view.sees_ray and not view.alive(head))
 
 
 def is_unexamined(head: Node, record: HostRecord | None, in_pool: bool, now: float) -> bool:

@@ -93,6 +93,8 @@ def detect_live_nodes(view: ClusterView) -> Decisions:
         if alive and node.phase is Phase.LOST:
             node = node.with_install(stamp=None)
             yield from _running(view, node, alive, "Ray lists it alive again")
+        elif alive and _was_started_by_another(view, node, alive):
+            yield from _running(view, node, alive, "another controller has started it")
         elif alive and (node.stop_reason is StopReason.NONE or _was_restarted(view, node, alive)):
             # Not a Ray that a failed start of ours left behind.
             trusted = alive.node_id == node.ray.node_id or not node.install.started_at
@@ -101,6 +103,14 @@ def detect_live_nodes(view: ClusterView) -> Decisions:
             elif trusted and not node.ray.node_id:
                 # A drain that the state knows nothing of. Its work may still be running.
                 yield from _running(view, node, alive, "Ray already runs there, and drains it")
+
+
+def _was_started_by_another(view: ClusterView, node: Node, alive: RayNode) -> bool:
+    """With standbys, several controllers may each try. Only a start that went well has a stamp."""
+    probe = view.probe_of(node) if node.is_head and view.seen.heads else None
+    is_whole = probe and probe.facts and probe.facts.stamp.start
+    has_tried = node.install.started_at or node.stop_reason is StopReason.RESTART
+    return bool(is_whole and has_tried and alive.node_id != node.ray.node_id)
 
 
 def _was_restarted(view: ClusterView, node: Node, alive: RayNode) -> bool:
