@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rayherd.jobs import failover
 from rayherd.model.demand import RayState
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import Scope
@@ -14,11 +15,13 @@ from rayherd.planning.lifecycle import launch, rejoin
 from rayherd.planning.rollout import batches, promotion
 from rayherd.planning.rules import canaries, trust
 from rayherd.reconciler import observe, passes
+from tests.simulation import members
 from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
 from tests.simulation.fakes import FakeInstaller
 from tests.simulation.seeds import kind_of, violations, without_files
 from tests.simulation.simulation import Simulation
+from tests.simulation.standbys import StandbySimulation
 from tests.simulation.workloads import WorkloadSimulation
 from tests.simulation.world import Violation
 
@@ -27,9 +30,15 @@ def test_the_invariants_hold():
     assert list(violations(range(120))) == []
 
 
-FAULTS, EDITS, WORKLOADS, CONTROLLERS = (
+FAULTS, EDITS, WORKLOADS, CONTROLLERS, STANDBYS = (
     [seed for seed in range(800) if kind_of(seed) is kind]
-    for kind in (Simulation, EditSimulation, WorkloadSimulation, ControllersSimulation)
+    for kind in (
+        Simulation,
+        EditSimulation,
+        WorkloadSimulation,
+        ControllersSimulation,
+        StandbySimulation,
+    )
 )
 
 
@@ -164,3 +173,17 @@ def test_it_catches_a_rollout_that_does_not_wait_for_its_build(monkeypatch):
     monkeypatch.setattr(FakeInstaller, "unbuilt", lambda _: "")
 
     assert first_violation(EDITS).endswith("an edit that is not built")
+
+
+def test_it_catches_a_head_that_starts_before_one_that_is_cut_off_has_stopped(monkeypatch):
+    monkeypatch.setattr(members, "TIMEOUT_S", 60)
+
+    assert first_violation(STANDBYS).startswith("two heads are accepted")
+
+
+def test_it_catches_a_standby_that_takes_over_with_an_older_copy(monkeypatch):
+    monkeypatch.setattr(
+        failover, "_newest", lambda fenced, _: min(fenced, key=lambda n: fenced[n].position)
+    )
+
+    assert first_violation(STANDBYS).endswith("without what was acknowledged")

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.rack.lab import eventually
+from tests.rack.lab import HEAD_START, eventually
 from tests.rack.rack import ray_bin
 
 SETUP_FAILS_ON_NODE1 = "[ $HOSTNAME != node1 ] || { seq 20; echo No space left; exit 7; }"
@@ -111,3 +111,30 @@ def test_only_the_heads_ssh_port_need_be_open(make_lab):
     assert lab.raylets() == raylets
     lab.down()
     eventually(lambda: lab.leftovers() == {})
+
+
+def test_rays_own_logs_of_a_start_that_failed_are_kept(make_lab):
+    lab = make_lab(1)
+    # That is sshd's port.
+    lab.edit(head_start_ray_commands=[f"{HEAD_START} --node-manager-port=22"])
+
+    lab.up(expect=3)
+
+    said = lab.run("logs", lab.rack.address(0), "--ray").stdout
+    assert "it did not start" in said
+    assert "=== raylet." in said
+
+
+def test_a_start_is_tried_again_if_rays_agent_was_too_slow(make_lab):
+    lab = make_lab(1)
+    slow = """import os, sys, time
+if "runtime_env/agent" in str(sys.orig_argv[:3]) and not os.path.exists("/tmp/once"):
+    open("/tmp/once", "w").close()
+    time.sleep(20)"""
+    lab.rack.sh(0, f"mkdir slow; echo '{slow}' >slow/sitecustomize.py")
+    lab.edit(head_start_ray_commands=[f"PYTHONPATH=~/slow {HEAD_START}"])
+
+    lab.up()
+
+    assert lab.run("logs", lab.rack.address(0)).stdout.count("=== start command 1: exit code") == 2
+    assert list(lab.ray_nodes()) == [0]

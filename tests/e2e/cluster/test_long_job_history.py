@@ -29,3 +29,39 @@ def test_a_driver_is_found_beyond_the_limit_and_only_while_it_lives(make_lab, mo
             assert client.drivers() == {node_id}
         eventually(lambda: not client.drivers())
         client.close()
+
+
+HOLDER = """
+    import ray, sys, time
+    from ray.util.placement_group import placement_group
+    ray.init(address="auto", job_config=ray.job_config.JobConfig(metadata={"rayherd_user": "ada"}))
+    held = ray.remote(num_cpus=0.5)(lambda: time.sleep(600)).remote()
+    placement_group([{"CPU": 2}])
+    sys.stdin.read()
+"""
+PAST = """
+    import json
+    from ray._raylet import GcsClient
+    client = GcsClient(address="10.77.0.10:6379")
+    for number in range(10_000):
+        job = json.dumps({"status": "SUCCEEDED", "entrypoint": "true", "start_time": number})
+        key = f"_ray_internal_job_info_past-{number}"
+        client.internal_kv_put(key.encode(), job.encode(), True, b"job")
+"""
+
+
+@pytest.mark.parametrize("ray", ["newest", "oldest"])
+def test_who_holds_what_is_found_among_ten_thousand_jobs(make_lab, ray):
+    lab = make_lab(1, ray)
+    lab.edit(gcs_storage="memory")
+    lab.up()
+    lab.python(0, PAST)
+
+    with lab.spawn_python(0, HOLDER):
+
+        def largest():
+            [job, *_] = lab.json("jobs", "--ended", "1")["jobs"]
+            return job["owner"], job["holds"], job["waits_for"]
+
+        eventually(lambda: largest() == ("ada", {"CPU": 0.5}, {"CPU": 2}), every=1)
+        assert "9980 more have ended" in lab.run("jobs").stderr

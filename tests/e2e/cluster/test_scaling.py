@@ -1,5 +1,6 @@
 """`rayherd run` on real demand. The tests share one cluster for each Ray version."""
 
+import json
 import re
 import signal
 import subprocess
@@ -203,3 +204,24 @@ def test_a_broken_edit_is_reported_and_the_last_good_file_stays_in_use(lab):
     eventually(lambda: metric("last_good_pass_timestamp_seconds") > last_good)
     lab.edit(max_wokers=None)
     eventually(lambda: metric("config_ok") == 1)
+
+
+def test_a_group_that_wants_one_rack_gets_the_hosts_of_one(make_lab):
+    lab = make_lab(4)
+    racks = {1: "a", 2: "b", 3: "b"}
+    hosts = {lab.rack.address(n): {"ray_labels": {"rack": rack}} for n, rack in racks.items()}
+    inventory = {"ray_head": {"hosts": {lab.rack.address(0): {}}}, "ray_workers": {"hosts": hosts}}
+    lab.write("hosts.yml", json.dumps(inventory))
+    lab.edit(provider={"type": "local", "inventory": "hosts.yml"}, min_workers=0)
+    lab.up()
+    group = """
+        import ray
+        from ray.util.placement_group import placement_group
+        ray.init(address="auto")
+        print(placement_group([{"CPU": 1}] * 2, topology_strategy={"rack": "STRICT_PACK"}).wait(90))
+    """
+
+    with lab.running():
+        assert lab.python(0, group).endswith("True")
+
+    assert list(lab.raylets()) == [0, 2, 3]

@@ -73,7 +73,7 @@ def build(lab):
     """Outside the rack, whose controller has no route out, and with this machine's mirrors."""
     folders = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
     environment = os.environ | {name: str(lab.rack.home / path) for name, path in folders.items()}
-    subprocess.run([RAYHERD, "build", lab.file], env=environment, check=True)
+    subprocess.run([RAYHERD, "build", lab.file], env=environment, check=True, stdout=2)
 
 
 def on_each_node(lab, code):

@@ -14,6 +14,16 @@ SERVE = "applications:\n  - import_path: web:app\n"
         ("apps: {a: {serve: {import_path: x}, restart: never}}", "restart: is for jobs."),
         ("apps: {a: {serve: nowhere.yaml}}", "apps.a.serve: nowhere.yaml"),
         ("apps: {a: {job: x, working_dir: nowhere}}", "nowhere is not a folder."),
+        ("apps: {a: {job: x, runtime_env: {pip: nowhere.txt}}}", "names nowhere.txt, but"),
+        ("apps: {a: {job: x, runtime_env: {py_modules: [no]}}}", "a .py file or a wheel"),
+        ("apps: {a: {serve: {import_path: x, runtime_env: {working_dir: y}}}}", "is not a folder"),
+        (
+            "apps: {a: {serve: {import_path: x}}, "
+            "b: {serve: {target_capacity: 5, applications: [import_path: x]}}}",
+            "has another target_capacity than a.",
+        ),
+        ("standby_heads: [a.invalid, head.invalid]", "head.invalid is not one of the workers"),
+        ("users: {ada: {ssh_key: nowhere.pub}}", "users.ada.ssh_key: nowhere.pub"),
         ("apps: {a b: {job: x}}", "letters, digits"),
         ("health_checks: {a: {every_s: 5}}", "needs exactly one of command, free_disk"),
         ("gcs_storage: dsik", "`disk`, `memory`, or a mapping with `redis`"),
@@ -73,3 +83,16 @@ def test_a_tab_in_a_serve_file_is_named():
     assert refusal(LOCAL + "apps: {web: {serve: serve.yaml}}") == [
         "serve.yaml:2: is indented with a tab, which YAML forbids. Use spaces."
     ]
+
+
+def test_lists_of_packages_are_read_in_and_paths_start_at_the_file_that_names_them():
+    write("requirements.txt", b"\xef\xbb\xbfsix==1.16\r\n\r\nidna \r\n")
+    write("web/requirements.txt", "flask\n")
+    write("web/serve.yaml", SERVE + "    runtime_env: {working_dir: ., uv: requirements.txt}\n")
+    job = "{job: x, runtime_env: {pip: {packages: requirements.txt}}}"
+
+    apps = loaded(LOCAL + f"apps: {{etl: {job}, web: {{serve: web/serve.yaml}}}}").spec.apps
+
+    assert apps["etl"].runtime_env == {"pip": {"packages": ["six==1.16", "idna"]}}
+    assert apps["web"].serve["applications"][0]["runtime_env"]["uv"] == ["flask"]
+    assert [source.path.name for source in apps["web"].sources] == ["web"]

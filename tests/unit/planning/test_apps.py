@@ -4,10 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from rayherd.model.apps import App, AppOrder, AppPhase, AppRecord, AppsSeen, Deployed, Restart
+from rayherd.model.apps import (
+    App,
+    AppOrder,
+    AppPhase,
+    AppRecord,
+    AppRevision,
+    AppsSeen,
+    Deployed,
+    Restart,
+    Undo,
+)
 from rayherd.model.demand import RayStatus
 from rayherd.model.install import Failure, Fault, Outcome
-from rayherd.model.passes import DeployApps, JobReport
+from rayherd.model.passes import DeployApps, JobReport, Policy
+from rayherd.model.state import Scope
 from tests.unit.planning.builders import NOW, Scene, codes
 
 JOB = App("train", "v1", command="python train.py")
@@ -49,7 +60,7 @@ def test_a_submission_whose_outcome_is_unknown_is_repeated_under_the_same_id(rep
     second = scene.keep(first, 1).plan(apps=NOTHING, jobs=jobs)
     third = scene.keep(second, 60).plan(apps=NOTHING, jobs={})
 
-    assert orders(first) == [AppOrder("train", True, deploy=True, attempt=1)]
+    assert orders(first) == [AppOrder("train", True, True, attempt=1, digest="v1")]
     assert {*orders(second), *orders(third)} == set(orders(first))
 
 
@@ -69,7 +80,7 @@ def test_the_restart_policy_decides_after_a_back_off(restart, ending, runs_again
     later = scene.keep(ended, 60).plan(apps=NOTHING)
 
     assert orders(ended) == []
-    assert orders(later) == [AppOrder("train", True, deploy=True, attempt=2)] * runs_again
+    assert orders(later) == [AppOrder("train", True, True, attempt=2, digest="v1")] * runs_again
 
 
 def test_a_failure_shows_its_last_lines():
@@ -89,7 +100,7 @@ def test_an_edited_job_is_stopped_before_its_successor_is_submitted():
     starting = scene.keep(stopping, 2).plan(apps=job_is(AppPhase.FAILED), jobs=done)
 
     assert orders(stopping) == [AppOrder("train", True, deploy=False, attempt=1)]
-    assert orders(starting) == [AppOrder("train", True, deploy=True, attempt=2)]
+    assert orders(starting) == [AppOrder("train", True, True, attempt=2, digest="v2")]
 
 
 def test_a_serve_application_that_ray_no_longer_has_is_deployed_again():
@@ -106,3 +117,29 @@ def test_a_job_that_ray_calls_running_is_lost_only_if_its_drivers_node_is_dead(n
     result = scene.plan(apps=AppsSeen({"train": job}))
 
     assert [order.attempt for order in orders(result)] == attempts
+
+
+def test_up_outwaits_a_silent_dashboard_for_as_long_as_an_application_may_take():
+    scene = scene_with(WEB, AppPhase.DEPLOYING)
+
+    def plan(waited_s):
+        policy = Policy(Scope.FULL, NOW - waited_s)
+        result = scene.plan(policy=policy, apps=None, apps_error="timed out")
+        return result.busy, "dashboard_unreachable" in codes(result)
+
+    assert [plan(70), plan(601)] == [(True, False), (False, True)]
+
+
+def test_after_an_undo_a_job_is_stopped_and_run_as_it_was_until_the_entry_is_edited():
+    earlier = AppRevision(1, "v0", "gcs://old.zip", NOW - 999, has_worked=True)
+    scene = scene_with(JOB, AppPhase.RUNNING, revisions=(earlier,), undo=Undo(earlier, "v1", NOW))
+
+    stopping = scene.plan(apps=job_is(AppPhase.RUNNING))
+    scene.keep(stopping, 1)
+    done = {stopping.state.record.app_job: JobReport(completed=True)}
+    starting = scene.plan(apps=job_is(AppPhase.FAILED), jobs=done)
+
+    assert [order.deploy for order in orders(stopping)] == [False]
+    assert orders(starting) == [AppOrder("train", True, True, 2, "gcs://old.zip", "v0")]
+    scene = scene_with(replace(JOB, digest="v2"), AppPhase.FAILED, undo=Undo(earlier, "v1", NOW))
+    assert [order.digest for order in orders(scene.plan(apps=NOTHING))] == ["v2"]

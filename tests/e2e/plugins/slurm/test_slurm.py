@@ -139,3 +139,10 @@ def test_a_refusal_is_the_operators_to_fix(provider):
 def test_a_login_host_that_is_out_of_reach_is_not_an_empty_queue(provider, lab):
     with pytest.raises(Unavailable):
         provider(login_host="10.77.0.99").instances()
+
+
+def test_a_job_with_gpus_gets_the_variable_that_ray_takes_for_amds(provider, slurm, lab):
+    provider(gpus=1).launch(request(script="env | grep _VISIBLE_ >seen; mv seen gpus"))
+
+    seen = eventually(lambda: lab.read(1, "gpus")).split()
+    assert sorted(seen) == ["CUDA_VISIBLE_DEVICES=0", "HIP_VISIBLE_DEVICES=0"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from rayherd.model.sizing import Grow, Sizing, Unmet
@@ -129,3 +131,29 @@ def test_a_group_that_the_pool_can_never_hold_says_why(group, reason):
     sizing = schedule(request([machine_class(free=2, total=2)], gangs=[group]))
 
     assert sizing == Sizing(infeasible=(Unmet(group, 1, reason),))
+
+
+def in_one_rack(count):
+    return replace(gang("PACK", *[WHOLE_NODE] * count), shared_label="rack")
+
+
+def racks(**sizes):
+    return [
+        machine_class(name, labels={"rack": name}, total=n, free=n) for name, n in sizes.items()
+    ]
+
+
+def test_a_group_that_wants_one_rack_gets_hosts_of_one_that_is_large_enough():
+    assert launched(schedule(request(racks(a=2, b=3), gangs=[in_one_rack(3)]))) == {"b": 3}
+
+    [unmet] = schedule(request(racks(a=2, b=2), gangs=[in_one_rack(3)])).infeasible
+    assert "in one rack" in str(unmet.what)
+
+
+def test_a_group_stays_with_the_rack_that_it_has_begun_in():
+    begun = [busy("n1", "b", labels={"rack": "b"}, gangs=HOLDS_GROUP)]
+    free = [node(f"n{n}", "a", labels={"rack": "a"}) for n in (2, 3)]
+
+    sizing = schedule(request(racks(a=4, b=4), [*begun, *free], gangs=[in_one_rack(2)]))
+
+    assert launched(sizing) == {"b": 2}
