@@ -143,6 +143,7 @@ def test_it_comes_back_by_itself_once_every_member_has_rebooted(lab):
             lab.rack.start_cron(index)
         await_head(lab, *MEMBERS)
         await_health(lab, 240)
+    assert list(workers(lab)) == [1, 2, 3, 4]
 
 
 def test_the_credentials_can_be_renewed_on_all_of_them(lab):
@@ -158,7 +159,7 @@ def test_the_credentials_can_be_renewed_on_all_of_them(lab):
 
 def test_down_leaves_no_process_key_or_crontab_line(lab):
     lab.down()
-    eventually(lambda: not lab.leftovers(), 20)
+    eventually(lambda: print(left := lab.leftovers()) or not left, 20, every=2)
     for index in range(lab.rack.size):
         assert "rayherd" not in lab.read(index, ".ssh/authorized_keys")
         assert not list(lab.rack.host_home(index).glob(".rayherd/**/controller.key"))

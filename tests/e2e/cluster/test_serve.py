@@ -182,4 +182,4 @@ def test_a_job_gets_modules_and_linked_and_empty_folders(lab):
     lab.up()
 
     assert "empty\npackage single linked" in lab.run("logs", "look").stdout
-    assert lab.json("jobs")["jobs"][0]["owner"] == "(apps)"
+    assert lab.json("jobs", "--id", "rayherd-look-1")["job"]["owner"] == "(apps)"

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from rayherd.operations.connect.environment import build_venv
 from tests.e2e.cluster.people import Person
 from tests.e2e.cluster.serving import with_dashboard
 from tests.rack.lab import RAYHERD, eventually
@@ -60,7 +61,7 @@ def test_a_user_submits_a_job_which_the_operator_sees_under_their_name(lab):
 
     job = jobs(lab)["first"]
     assert (job["owner"], job["state"], job["kind"]) == ("ada", "succeeded", "job")
-    assert "\nthe answer\n" in lab.json("jobs", "first")["log"]
+    assert "\nthe answer\n" in lab.json("jobs", "--id", "first")["log"]
 
 
 def test_ray_client_works_as_its_examples_are_written(lab):
@@ -78,6 +79,17 @@ def test_the_dashboard_opens_in_a_browser_without_a_prompt(lab):
             assert "the answer" not in lab.ada.browse(url.partition("?")[0] + "?login=guessed")
         finally:
             command.terminate()
+
+
+def test_the_cluster_lists_its_packages_for_a_client_environment(lab):
+    """The rack reaches no index, so the environment is built outside it."""
+    listing = lab.ada.run(*lab.ada.ssh("packages"))
+
+    activation = build_venv(lab.ada.home / "venv", listing)
+
+    python = lab.ada.home / "venv/bin/python"
+    assert activation["PATH"].startswith(f"{python.parent}:")
+    assert re.search("on node[01]", lab.ada.connect(python, "-c", CLIENT))
 
 
 def test_the_operator_connects_with_the_cluster_file(lab):
@@ -148,6 +160,6 @@ def test_results_outlive_the_cluster_and_down_leaves_the_keys_as_they_were(lab):
     assert lab.read(0, ".ssh/authorized_keys") == lab.own_keys
     assert lab.rack.sh(0, "ls /tmp/ray/ray_current_cluster 2>/dev/null || true") == ""
     assert jobs(lab)["first"]["owner"] == "ada"
-    assert "\nrenewed\n" in lab.json("jobs", "third")["log"]
+    assert "\nrenewed\n" in lab.json("jobs", "--id", "third")["log"]
     shutil.rmtree(lab.state)
     assert jobs(lab) == {}

@@ -20,7 +20,7 @@ _COMMAND_WIDTH = 50
 
 def configure_jobs(parser: ArgumentParser) -> None:
     cluster_command(parser, jobs)
-    parser.add_argument("id", nargs="?", help="show this one's result and last lines")
+    parser.add_argument("--id", help="show this one's result and last lines")
     parser.add_argument("--user", help="only this person's")
     parser.add_argument(
         "--ended", type=natural, default=20, help="how many that have ended (default: %(default)s)"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import os
 import secrets
 import socket
 import subprocess
@@ -40,7 +41,7 @@ class Tunnel:
         except OSError as error:
             if not or_any:
                 raise OSError(
-                    f"Port {port}: {error.strerror}. Choose another with --port."
+                    f"Port {port}: {os.strerror(error.errno or 0)}. Choose another with --port."
                 ) from None
             listener = socket.create_server(("127.0.0.1", 0))
         self._closing.enter_context(listener)
@@ -88,37 +89,28 @@ class Tunnel:
     def _serve(self, service: str, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError, Refused):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            first = client.recv(_CHUNK)
-            request = f"GET {self._login_path} ".encode()
-            if service == "dashboard" and hmac.compare_digest(first[: len(request)], request):
-                client.sendall(_LOGGED_IN.format(self.access.files["token"].decode()).encode())
-                return
-            if not first:
-                return
             if not (session := self._open(service)):
                 self._find_head()
                 session = self._open(service)
-            if session:
-                self._join(client, session, first)
+            if not session:
+                return
+            _in_background(self._send, client, session.stdin)
+            try:
+                while session.stdout and (data := session.stdout.read(_CHUNK)):
+                    client.sendall(data)
+                client.shutdown(socket.SHUT_RDWR)
+            finally:
+                self._end(session)
 
-    def _join(self, client: socket.socket, session: subprocess.Popen[bytes], first: bytes) -> None:
-        assert session.stdin
-        assert session.stdout
-
-        def send(stream: IO[bytes], data: bytes) -> None:
-            with contextlib.suppress(OSError, ValueError), stream:
+    def _send(self, client: socket.socket, stream: IO[bytes]) -> None:
+        login = f"GET {self._login_path} ".encode()
+        with contextlib.suppress(OSError, ValueError), stream:
+            while data := client.recv(_CHUNK):
+                if hmac.compare_digest(data[: len(login)], login):
+                    client.sendall(_LOGGED_IN.format(self.access.files["token"].decode()).encode())
+                    return
                 while data:
-                    stream.write(data)
-                    stream.flush()
-                    data = client.recv(_CHUNK)
-
-        _in_background(send, session.stdin, first)
-        try:
-            while data := session.stdout.read1(_CHUNK):  # type: ignore[attr-defined]
-                client.sendall(data)
-            client.shutdown(socket.SHUT_RDWR)
-        finally:
-            self._end(session)
+                    data = data[stream.write(data) :]
 
     def _find_head(self) -> None:
         asked_at = time.monotonic()
@@ -138,6 +130,7 @@ class Tunnel:
         # In a session of its own, Ctrl-C in the user's shell does not reach it.
         session = subprocess.Popen(
             self._login.command(service),
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -161,6 +161,10 @@ end_services() (
   end_marked "RAYHERD_SERVICE=$1" 0
   set_boot_line "$1"
   cd "$home/.rayherd/$1" 2>/dev/null && [[ -e services ]] || return 0
+  # The controller's shared connections have overwritten their environment, and so bear no mark.
+  for link in $(find /proc/[0-9]*/cwd -maxdepth 0 -lname "$(pwd -P)/controller*" 2>/dev/null); do
+    ! grep -qsx ssh "${link%/*}/comm" || kill "${link//[!0-9]/}"
+  done
   rm -rf controller services.stamp start.d/standby.sh
   ! grep -qs "^tools='\?\." services/settings.sh || rm -rf {,start.d/}gcs_storage.sh gcs
   grep -qs ' down ' services/term || rm -f services/term
