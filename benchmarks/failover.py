@@ -6,7 +6,7 @@ import io
 import json
 import time
 
-from benchmarks.harness import by_hand, median, show, timed
+from benchmarks.harness import by_hand, give_token, median, show, timed
 from tests.e2e.cluster.standbys import APPS, ask_serve, await_health, running, with_standbys
 from tests.rack.lab import NO_SPARE, SMALL, Lab
 from tests.rack.rack import Rack
@@ -59,7 +59,8 @@ def with_failover():
 def without():
     with Rack(5) as rack:
         lab = with_standbys(Lab(rack))
-        start = [f"{NO_SPARE} ray start --head --port=6379 {SMALL}"]
+        start = [f"{NO_SPARE} ray start --head --port=6379 {SMALL} --no-monitor"]
+        give_token(lab)
         row = {"ray_start_s": timed(lambda: by_hand(lab, 0, start))}
         rack.cut_power(0)
         rack.boot(0)

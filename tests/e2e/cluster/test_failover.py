@@ -88,8 +88,8 @@ def test_the_work_outlives_the_heads_machine(lab):
         lab.rack.cut_power(0)
         head = await_head(lab, 1, 2)
     job_goes_on(lab)
-    [answer] = json.loads(client.communicate("\n")[0])
-    assert answer.startswith("hello")
+    answers = json.loads(client.communicate("\n")[0])
+    assert [answer.split()[0] for answer in answers] == ["hello"], answers
     assert on_the_hosts(lab, "job.started") == "x"
     assert lab.run("get-head-ip").stdout.strip() == lab.rack.address(head)
     assert lab.run("exec", "hostname").stdout.strip() == f"node{head}"
