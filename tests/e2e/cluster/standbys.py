@@ -111,6 +111,8 @@ while not select.select([sys.stdin], [], [], 0.2)[0]:
         answers[repr(error)] += 1
 print(json.dumps(answers))
 """
+    # A node's proxy starts only after its first replica has.
+    eventually(lambda: lab.rack.sh(host, "curl -fsm 5 http://127.0.0.1:8000/ || true"))
     command = lab.rack.on_host(host, f"exec python -c '{code}'")
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
