@@ -112,9 +112,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             cause = "the login does not run commands. Does ~/.bashrc start another shell?"
             return result | {"failed": True, "msg": result["stderr"].strip() or cause}
         if result["rc"]:
-            cause = (
-                found.last("failed").split(" ", 3)[-1] or f"the script exited with {result['rc']}"
-            )
+            cause = found.cause or f"the script exited with {result['rc']}"
             return result | {"failed": True, "msg": cause}
         return result
 

@@ -36,6 +36,11 @@ class Findings(dict[str, list[str]]):
         values = (value for value in reversed(self[name]) if re.fullmatch(pattern, value, re.ASCII))
         return next(values, "")[:300]
 
+    @property
+    def cause(self) -> str:
+        """The words of the script's last `fail`, which follow its step, command and exit code."""
+        return self.last("failed").split(" ", 3)[-1]
+
 
 def findings(output: str) -> Findings:
     """Commands' output is indented, so it cannot pass for one."""

@@ -397,9 +397,7 @@ class AnsibleInstaller(Installer):
 
     def reboot(self, instance: Instance, only_check: bool = False) -> str:
         found = self._prober.call(instance, ["reboot_host", "yes" * only_check])
-        return (
-            "" if found["end"] else found.last("failed").split(" ", 3)[-1] or "it does not answer"
-        )
+        return "" if found["end"] else found.cause or "it does not answer"
 
     def tell_drivers(self, head: Instance, events: Sequence[str]) -> None:
         self._prober.call(head, ["tell_drivers", *events], timeout=5)

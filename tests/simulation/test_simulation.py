@@ -18,9 +18,9 @@ from rayherd.reconciler import observe, passes
 from tests.simulation import members
 from tests.simulation.controllers import ControllersSimulation
 from tests.simulation.edits import EditSimulation
-from tests.simulation.fakes import FakeInstaller
+from tests.simulation.fakes import Cloud, FakeInstaller
 from tests.simulation.seeds import kind_of, violations, without_files
-from tests.simulation.simulation import Simulation
+from tests.simulation.simulation import MemoryStore, Simulation
 from tests.simulation.standbys import StandbySimulation
 from tests.simulation.workloads import WorkloadSimulation
 from tests.simulation.world import Violation
@@ -187,3 +187,20 @@ def test_it_catches_a_standby_that_takes_over_with_an_older_copy(monkeypatch):
     )
 
     assert first_violation(STANDBYS).endswith("without what was acknowledged")
+
+
+def test_down_goes_on_until_a_provider_that_lists_only_one_page_lists_nothing(monkeypatch):
+    simulation = next(s for s in map(Simulation, range(1, 100, 2)) if s.spec.max_workers > 2)
+    simulation.world.pending_tasks = 99
+    with without_files():
+        simulation.command(Scope.FULL)
+        simulation._until(lambda _: len(simulation.workers()) > 1, 10, "workers")
+        simulation._until(lambda result: not result.plan.busy, 10, "rest")
+        instances = Cloud.instances
+        monkeypatch.setattr(Cloud, "instances", lambda self: instances(self)[:1])
+        simulation.store = MemoryStore(simulation.world)
+        simulation.world.gcs_at = float("inf")
+        simulation.command(Scope.DOWN)
+        simulation._until(lambda result: not result.plan.busy, 10, "down")
+
+    assert [m for m in simulation.world.machines.values() if m.ours and not m.terminated_at] == []

@@ -55,6 +55,8 @@ def _nodes(cluster: Cluster, result: Pass) -> list[Instance]:
     fleet, heads, installer = Fleet(result), result.seen.heads, cluster.plugins.installer
     if not result.seen.traits.installs_head:
         raise Refused("This cluster's head starts Ray itself. Rotate between `down` and `up`.")
+    if result.spec.old_defaults:
+        raise Refused("rayherd 0.1 has started this cluster. Rotate between `down` and `up`.")
     head = fleet.head()
     if (source := cluster.token.chosen_by) and installer.read_token(head) == cluster.token.find():
         raise Refused(f"{source} names the token. Put a new one there first.")

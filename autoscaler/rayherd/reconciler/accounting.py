@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -64,7 +64,7 @@ class Accounts:
         return replace(job, command=self.mask(job.command)[:KEPT_TEXT], message=message)
 
     def mask(self, text: str) -> str:
-        return mask(text, self._secrets) if text else ""
+        return mask(text, [self._cluster.token.find(), *(self._secrets or ())]) if text else ""
 
     def due(self) -> Callable[[], None] | None:
         """The sample to take now, which may run in a thread. An idle cluster needs none."""
@@ -86,7 +86,9 @@ class Accounts:
             jobs, now = self.live_jobs(), time.time()
             if samples := sample_users(jobs, now, elapsed_s):
                 usage_file.add_user_usage(self._path, date.fromtimestamp(now), samples)
-            self._keep([job for job in jobs if job.kind != "serve"], now)
+            # What could not be masked is not stored.
+            if jobs and self._secrets is not None:
+                self._keep([job for job in jobs if job.kind != "serve"], now)
 
     def fetch_from_the_heads(self) -> None:
         """What the controllers in the cluster have noted."""
@@ -132,9 +134,10 @@ class Accounts:
         return next((node.instance.host for node in nodes if node.is_head and node.instance), None)
 
     @cached_property
-    def _secrets(self) -> list[str]:
-        declared: Mapping[str, str] = self._cluster.plugins.ask_installer(lambda i: i.secrets())
-        return [self._cluster.token.find(), *declared.values()]
+    def _secrets(self) -> list[str] | None:
+        """None if they cannot be read, as in a shell that lacks their variables."""
+        declared = self._cluster.plugins.try_installer(lambda installer: installer.secrets())
+        return None if declared is None else list(declared.values())
 
 
 def _lost(job: RayJob) -> RayJob:

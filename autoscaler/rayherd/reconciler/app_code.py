@@ -22,20 +22,28 @@ def keep_code(adapters: Adapters, state: ClusterState, ray: RayState) -> None:
     uris = sorted({uri for app in state.apps.values() for uri in app.package.split()})
     undone = sorted(app.undo.to.digest for app in state.apps.values() if app.undo)
     heads = [n.node_id for n in ray.nodes if n.is_head and n.status is not RayStatus.DEAD]
-    wanted = [heads, uris, undone, int(now / _PIN_EVERY_S)]
-    last = memory.get("kept_code", [[], []])
+    wanted, pinned = [heads, uris, undone, int(now / _PIN_EVERY_S)], memory.get("pinned_code", [])
     # While a job uploads them, they are pinned for long enough.
-    if not (gcs and (uris or undone or last[1])) or wanted == last or state.record.app_job:
+    if not (gcs and (uris or undone or pinned)) or state.record.app_job:
+        return
+    if wanted == memory.get("kept_code"):
         return
     with contextlib.suppress(GcsError, OSError):  # The next pass tries again.
         for uri in uris:
             _keep_package(adapters, gcs, uri)
         for digest in undone:
             _keep_entry(adapters, gcs, digest)
-        # Replicas that still run earlier code have unpacked it.
-        for uri in set(last[1]) - set(uris):
+        # That of a recent revision stays, as an actor that it has left behind may still need it.
+        recent = {uri for _, package in _revisions(state) for uri in package.split()}
+        for uri in set(pinned) - recent:
             gcs.delete(uri)
-        memory["kept_code"] = wanted
+        memory.update(kept_code=wanted, pinned_code=sorted({*pinned, *uris} & recent))
+
+
+def _revisions(state: ClusterState) -> set[tuple[str, str]]:
+    """The digest and the package of each that is deployed, or that an undo could return to."""
+    earlier = {(each.digest, each.package) for app in state.apps.values() for each in app.revisions}
+    return earlier | {(app.digest, app.package) for app in state.apps.values()}
 
 
 def _keep_package(adapters: Adapters, gcs: Gcs, uri: str) -> None:
@@ -64,8 +72,7 @@ def prune_code(adapters: Adapters, state: ClusterState) -> None:
     from rayherd.state.app_entries import entry_file
 
     folder = adapters.paths.packages
-    in_use = {(app.digest, app.package) for app in state.apps.values()}
-    in_use |= {(each.digest, each.package) for app in state.apps.values() for each in app.revisions}
+    in_use = _revisions(state)
     kept = {entry_file(folder, digest) for digest, _ in in_use}
     kept |= {kept_zip(folder, uri) for _, package in in_use for uri in package.split()}
     for path in set(folder.glob("[!.]*")) - kept:

@@ -27,8 +27,9 @@ from rayherd.planning.rules.trust import edition_of
 from rayherd.ray_client.gcs_errors import Frozen, GcsError, WrongToken
 from rayherd.reconciler.adapters import Adapters
 from rayherd.reconciler.head_record import READ_AT, read_record
-from rayherd.reconciler.listings import Listing, attribute, held_by
+from rayherd.reconciler.listings import Listing, attribute
 from rayherd.reconciler.members import place_head
+from rayherd.reconciler.newcomers import hosts_of_unnamed_nodes, machines_of, unknown_nodes
 from rayherd.reconciler.ray_queries import (
     OPEN_CLUSTER,
     blocked_workers,
@@ -458,63 +459,20 @@ class Observation:
         held = {node.instance.id for node in self._state.nodes.values() if node.instance}
         held |= {instance.id for instance in self._found}
         held |= {i.id for i in self._heads.members.values()} if self._heads else set()
+        if self._plugins.traits.installs_workers:
+            pool = [instance for instance in self._pool.values() if instance.id not in held]
+            suspects = hosts_of_unnamed_nodes(ray, pool, self._state, self._policy.rescan)
+            self._probe(suspects, head)
+            probes = ((instance, self._probes.get(instance.id)) for instance in suspects)
+            self._found += [i for i, p in probes if p and p.facts and p.facts.has_processes]
         listed = {instance.id: instance for instance in self._instances}
-        self._probe_unnamed(ray, held, head)
-        strangers = [
-            node
-            for node in ray.nodes
-            if node.status is not RayStatus.DEAD
-            and node.instance_id
-            and node.instance_id not in held
-            and node.node_id not in self._state.record.stopped_ray_nodes
-        ]
-        if not strangers:
-            return
-
-        newcomers = {
-            n.instance_id: listed[n.instance_id] for n in strangers if n.instance_id in listed
-        }
-        known = newcomers.keys() | self._ended
-        unlisted = [node for node in strangers if node.instance_id not in known]
-
-        def recognize(provider: Provider) -> list[Instance]:
-            return [i for n in unlisted if (i := provider.recognize(n.instance_id, n.address))]
-
         answering = [key for key, each in self._listings.items() if each.instances is not None]
-        for key in answering if unlisted else ():
-            for instance in self._plugins.ask_provider(recognize, key):
-                newcomers.setdefault(instance.id, held_by(key, instance))
-        self._found += [instance for instance in newcomers.values() if instance.id not in listed]
-        installed = (
-            i for i in newcomers.values() if self._plugins.traits_of(i.provider).installs_workers
-        )
+        strangers = unknown_nodes(ray, held, self._state)
+        newcomers = machines_of(strangers, listed, self._ended, self._plugins, answering)
+        self._found += [instance for instance in newcomers if instance.id not in listed]
+        installed = (i for i in newcomers if self._plugins.traits_of(i.provider).installs_workers)
         if self._scope is not Scope.DOWN:
             self._probe([i for i in installed if i.host and i.id not in self._probes], head)
-
-    def _probe_unnamed(self, ray: RayState, held: set[str], head: Instance | None) -> None:
-        """A node without an instance id is ours if a pool host at its address has our processes."""
-        alive = (
-            node for node in ray.nodes if not node.instance_id and node.status is not RayStatus.DEAD
-        )
-        addresses = {node.address for node in alive}
-        if not addresses or not self._plugins.traits.installs_workers:
-            return
-        suspects = []
-        for name, instance in self._pool.items():
-            facts, host = self._state.facts(name), instance.host
-            own = {host.address, host.internal_address} if host else set()
-            may_be_ours = facts is None or facts.has_processes or self._policy.rescan
-            if (
-                instance.id not in held
-                and may_be_ours
-                and addresses & own.union(facts.addresses if facts else ())
-            ):
-                suspects.append(instance)
-        self._probe(suspects, head)
-        for instance in suspects:
-            probe = self._probes.get(instance.id)
-            if probe and probe.facts and probe.facts.has_processes:
-                self._found.append(instance)
 
     def _probe(self, instances: list[Instance], head: Instance | None) -> None:
         if not instances:

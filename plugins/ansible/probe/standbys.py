@@ -65,7 +65,7 @@ class SshStandbys(Standbys):
             def enroll(host: Instance) -> str:
                 own = [line * (_login(host) in listed), "yes" * bool(spec.standby_heads), *marks]
                 found = self._prober.call(host, ["enroll_host", *own])
-                return "" if found["end"] else found.last("failed").split(" ", 3)[-1] or "is silent"
+                return "" if found["end"] else found.cause or "is silent"
 
             causes = dict(zip(logins, threads.map(enroll, logins.values()), strict=True))
         is_used = spec.run_on_head or spec.standby_heads

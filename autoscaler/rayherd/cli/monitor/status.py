@@ -25,6 +25,7 @@ from rayherd.operations.reports import status_report
 from rayherd.reconciler.cluster import Cluster
 
 _BAR_WIDTH = 20
+_LONGEST_REST_S = 5.0
 _TROUBLE = r"\b(unhealthy|failed|sick|lost|stranded|backed off|infeasible)\b"
 _WANTED = {
     "unknown": "not up",
@@ -60,7 +61,9 @@ def _watch(cluster: Cluster, as_json: bool) -> None:
     try:
         with Live(auto_refresh=False, screen=not as_json, redirect_stdout=False) as live:
             while True:
-                report = status_report(cluster)
+                began, report = time.monotonic(), status_report(cluster)
+                # With many past jobs, each look is real work for the GCS.
+                rest_s = max(1.0, 4 * (time.monotonic() - began))
                 if live.console.is_terminal and not as_json:
                     text = Text(plain(render(report)), no_wrap=True, overflow="ellipsis")
                     text.highlight_regex(r"\brunning\b|#+(?=[.\]])", "green")
@@ -68,7 +71,9 @@ def _watch(cluster: Cluster, as_json: bool) -> None:
                     live.update(text, refresh=True)
                 else:
                     print_result(as_json, report, render(report) + "\n")
-                time.sleep(max(1.0, cluster.plugins.provider.poll_interval_s))
+                time.sleep(
+                    max(min(rest_s, _LONGEST_REST_S), cluster.plugins.provider.poll_interval_s)
+                )
                 cluster.reload()
     except KeyboardInterrupt:
         return
