@@ -27,7 +27,7 @@ from tests.simulation.world import Violation
 
 
 def test_the_invariants_hold():
-    assert list(violations(range(120))) == []
+    assert list(violations([*range(120), 2239])) == []
 
 
 FAULTS, EDITS, WORKLOADS, CONTROLLERS, STANDBYS = (

@@ -35,6 +35,8 @@ def rival_controller(adapters: Adapters, plan: Plan, seen: Snapshot, policy: Pol
     memory, now, holder = adapters.store.memory, adapters.clock(), controller_name(adapters)
     taken_at = memory.get("lease_taken_at", 0.0)
     works = plan.busy or any(not isinstance(action, _NEEDS_NO_LEASE) for action in plan.actions)
+    # A controller that has lost sight of the majority waits for nothing, but its jobs go on.
+    works |= bool(seen.heads) and any(node.job.id for node in plan.state.nodes.values())
     # What it has seen of another's half-done work is not to be kept.
     works |= holder.startswith(_ON_HEAD) and bool(plan.events)
     lasts = _ON_HEAD_RENEWS_AFTER_S if holder.startswith(_ON_HEAD) else _RENEW_AFTER_S
