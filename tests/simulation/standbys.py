@@ -192,14 +192,17 @@ class StandbySimulation(WorkloadSimulation):
             self.jobs.kill_all()
             self.store, self.revisions = MemoryStore(world), MemoryRevisions()
 
-    def run(self):
-        world = self.world
-        self.spec, world.services = (
+    def start(self):
+        self.spec, self.world.services = (
             replace(self.spec, apps={"web": APPS["web"]}),
             self.spec.services,
         )
         self.command(Scope.FULL)
-        self.settle()
+        self._until(self._has_recovered, 5, "start")
+
+    def run(self):
+        world = self.world
+        self.start()
         jobs = self.jobs_type(world, PLACES, self.provider)
         self._other = MemoryStore(world), MemoryRevisions(), jobs, Policy(), "second"
         self.tick(1)
@@ -221,6 +224,3 @@ class StandbySimulation(WorkloadSimulation):
         world, head = self.world, self.world.acting_head()
         is_whole = head and len(world.linked(head)) == 2 and len(world.serving()) == 5
         return is_whole and "web" in world.serve and not result.plan.busy
-
-    def settle(self, may_run_up=False):
-        self._until(self._has_recovered, 5, "start")

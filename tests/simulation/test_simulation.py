@@ -6,6 +6,7 @@ import pytest
 
 from rayherd.jobs import failover
 from rayherd.model.demand import RayState
+from rayherd.model.passes import Policy
 from rayherd.model.spec import ClusterSpec
 from rayherd.model.state import Scope
 from rayherd.planning import planner
@@ -204,3 +205,14 @@ def test_down_goes_on_until_a_provider_that_lists_only_one_page_lists_nothing(mo
         simulation._until(lambda result: not result.plan.busy, 10, "down")
 
     assert [m for m in simulation.world.machines.values() if m.ours and not m.terminated_at] == []
+
+
+def test_a_command_that_moves_the_head_stays_until_the_next_one_runs():
+    simulation = StandbySimulation(9)
+    with without_files():
+        simulation.start()
+        term = simulation.world.acting_head().term
+        simulation.policy = Policy(move_head=("a1-head", term.number))
+        simulation._until(lambda result: not result.plan.busy, 1, "end to the move")
+
+    assert simulation.world.acting_head().name == "a1-head"

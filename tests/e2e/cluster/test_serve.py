@@ -68,7 +68,8 @@ def behind_haproxy(lab):
 
 
 def test_status_and_endpoints_say_where_it_answers(lab):
-    assert "http://10.77.0.10:8000/ and " in lab.run("status").stdout
+    # A worker's proxy starts only after its first replica has.
+    eventually(lambda: "http://10.77.0.10:8000/ and " in lab.run("status").stdout, every=1)
     found = lab.json("endpoints")
     assert found["routes"] == {"web": "/"}
     assert {"host": "10.77.0.10", "url": "http://10.77.0.10:8000"} in found["proxies"]

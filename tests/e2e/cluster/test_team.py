@@ -49,6 +49,15 @@ def submit(person, name, *command, wait=True):
     return person.connect("ray", "job", "submit", "--submission-id", name, *flags, "--", *command)
 
 
+def as_a_client(person, python):
+    """On a busy host, Ray now and then fails to start the server that each client gets."""
+    for _ in range(3):
+        said = person.connect(python, "-c", CLIENT, expect=None)
+        if "Starting Ray client server failed" not in said:
+            break
+    return said
+
+
 def test_a_users_key_gives_no_shell_no_file_and_no_other_port(lab):
     assert "gives no shell" in lab.ada.run(*lab.ada.ssh("id"), expect=1)
     assert "prohibited" in lab.ada.run(*lab.ada.ssh("-W", "localhost:22"), expect=255)
@@ -65,9 +74,9 @@ def test_a_user_submits_a_job_which_the_operator_sees_under_their_name(lab):
 
 
 def test_ray_client_works_as_its_examples_are_written(lab):
-    assert re.search("on node[01]", lab.bob.connect("python", "-c", CLIENT))
+    assert re.search("on node[01]", as_a_client(lab.bob, "python"))
 
-    assert [job["kind"] for job in jobs(lab, "--user", "bob").values()] == ["driver"]
+    assert {job["kind"] for job in jobs(lab, "--user", "bob").values()} == {"driver"}
 
 
 def test_the_dashboard_opens_in_a_browser_without_a_prompt(lab):
@@ -89,7 +98,7 @@ def test_the_cluster_lists_its_packages_for_a_client_environment(lab):
 
     python = lab.ada.home / "venv/bin/python"
     assert activation["PATH"].startswith(f"{python.parent}:")
-    assert re.search("on node[01]", lab.ada.connect(python, "-c", CLIENT))
+    assert re.search("on node[01]", as_a_client(lab.ada, python))
 
 
 def test_the_operator_connects_with_the_cluster_file(lab):

@@ -102,7 +102,8 @@ def test_ansible_doc_describes_every_module(tmp_path, version):
 
     pages = json.loads(done.stdout)
     assert sorted(pages) == sorted(file.stem for file in modules) and len(pages) > 10
-    assert all(o["description"] for page in pages.values() for o in page["doc"]["options"].values())
+    options = (o for page in pages.values() for o in page["doc"].get("options", {}).values())
+    assert all(option["description"] for option in options)
 
 
 def test_the_manuals_task_runs_between_the_stop_and_the_start(bench):

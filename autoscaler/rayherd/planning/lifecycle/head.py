@@ -222,5 +222,8 @@ def is_unexamined(head: Node, record: HostRecord | None, in_pool: bool, now: flo
 
 
 def awaits_a_probe(view: ClusterView, head: Node) -> bool:
+    heads = view.seen.heads
+    if heads and head.name in heads.replicas and head.phase is Phase.ALLOCATED:
+        return not view.probe_of(head)
     in_pool = head.name in view.seen.pool and view.installs(head)
     return is_unexamined(head, view.state.hosts.get(head.name), in_pool, view.now)

@@ -133,7 +133,13 @@ def detect_dead_nodes(view: ClusterView) -> Decisions:
             probe = view.probe_of(node)
             node = node.with_install(stamp=probe.facts.stamp if probe and probe.facts else None)
             node = node.with_ray(node_id=alive.node_id, head_address=head_address(view))
-            yield UpdateNode(node.with_ray(epoch=view.record.epoch, stable_since=view.now))
+            # Under a head that is new to us, even that may have come from the store.
+            epoch = (
+                view.record.epoch
+                if node.is_head or works_with_the_head(view, node, alive)
+                else node.ray.epoch
+            )
+            yield UpdateNode(node.with_ray(epoch=epoch, stable_since=view.now))
 
 
 def _settled(view: ClusterView, *phases: Phase) -> list[Node]:

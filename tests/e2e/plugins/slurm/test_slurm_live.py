@@ -147,5 +147,5 @@ def test_a_cluster_of_jobs_replaces_a_worker_that_is_cancelled_or_near_its_time_
 
     assert f"Slurm job {second} is near its time limit" in lab.run("events").stdout
     lab.down()
-    eventually(lambda: not lab.slurm.jobs() and not lab.leftovers())
+    eventually(lambda: print(left := lab.slurm.jobs() or lab.leftovers()) or not left, every=2)
     assert "TIMEOUT" not in lab.slurm.sh("squeue -h -t all -o %T")
