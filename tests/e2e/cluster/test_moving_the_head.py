@@ -45,7 +45,8 @@ STEPS = ["the head is fenced", "a majority is", "all are", "workers know", "the 
 
 @pytest.fixture(scope="module")
 def lab(make_shared_lab):
-    lab = with_standbys(make_shared_lab(4), timeouts={"connect": 3, "failover": 10, "boot": 15})
+    timeouts = {"connect": 3, "failover": 10, "boot": 15, "drain": 5}
+    lab = with_standbys(make_shared_lab(4), timeouts=timeouts)
     lab.up(timeout=400)
     return lab
 

@@ -9,8 +9,8 @@ from rayherd.model.heads import HEAD_SUFFIX, Heads, Term
 from rayherd.model.machines import Instance
 from rayherd.model.node import StopReason
 from rayherd.model.passes import Change, FollowTerm, MoveHead
-from rayherd.model.state import Scope
-from rayherd.planning.decisions import APPS, Decisions, error, update_record
+from rayherd.model.state import Scope, host_key
+from rayherd.planning.decisions import APPS, BACKOFFS, Decisions, error, update_record
 from rayherd.planning.heads.attempts import begin, is_due, update
 from rayherd.planning.lifecycle.rejoin import workers_of_an_earlier_head
 from rayherd.planning.rules import heads as rules
@@ -33,6 +33,10 @@ def record_term(view: ClusterView) -> Decisions:
         yield update(view, term=term)
         # Whoever has started that head, each worker has yet to be seen working with it.
         yield from [update_record(epoch=view.record.epoch + 1)] if known.head else ()
+        # It was fenced, and has not crashed, so it need not wait for longer each time.
+        yield from (
+            [BACKOFFS.remove(key)] if (key := host_key(term.head)) in view.state.backoffs else ()
+        )
         # The store may have lost its last writes, so a job that Ray lacks may have begun.
         for name, app in view.state.apps.items() if known.head else ():
             yield APPS.set(name, replace(app, is_unconfirmed=False))
