@@ -13,10 +13,8 @@ def draw_launch(axes, rows):
     for place, (way, label) in enumerate(
         {"rayherd": "rayherd", "floor": "by hand", "ray_up": "ray up"}.items()
     ):
-        positions = [index + (place - 1) * 0.27 for index in range(len(rows))]
-        bars = axes.bar(
-            positions, [row[way] or 0 for row in rows], 0.27, label=label, color=COLOURS[way]
-        )
+        times = {i + (place - 1) * 0.27: row[way] for i, row in enumerate(rows) if row.get(way)}
+        bars = axes.bar(list(times), list(times.values()), 0.27, label=label, color=COLOURS[way])
         axes.bar_label(bars, fmt="%.0f")
     axes.set_xticks(
         range(len(rows)), [f"head + {r['workers']}\n{r['setup_s']} s setup" for r in rows]

@@ -1,8 +1,12 @@
 """Live drivers are found without reading all of Ray's jobs."""
 
+import json
+import time
+
 import pytest
 
 from rayherd.ray_client import gcs
+from tests.e2e.cluster.serving import with_dashboard
 from tests.e2e.plugins.live import controller_network
 from tests.rack.lab import HEAD_START, eventually
 
@@ -65,3 +69,28 @@ def test_who_holds_what_is_found_among_ten_thousand_jobs(make_lab, ray):
 
         eventually(lambda: largest() == ("ada", {"CPU": 0.5}, {"CPU": 2}), every=1)
         assert "9980 more have ended" in lab.run("jobs").stderr
+
+
+ATTEMPTS = """
+    import json
+    from ray._raylet import GcsClient
+    client, stem = GcsClient(address="10.77.0.10:6379"), "_ray_internal_job_info_rayherd-etl-"
+    job = json.dumps({"status": "FAILED", "entrypoint": "false"}).encode()
+    for number in range(1, %d + 1):
+        client.internal_kv_put(f"{stem}{number}".encode(), job, True, b"job")
+    numbers = (int(key[len(stem) :]) for key in client.internal_kv_keys(stem.encode(), b"job"))
+    print(json.dumps([sorted(numbers), len(client.internal_kv_keys(b"gcs://", None))]))
+"""
+
+
+def test_old_attempts_are_removed_and_code_outlasts_rays_own_pin(make_lab):
+    pin = {"RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S": "10"}
+    lab = with_dashboard(make_lab(1), environment={"variables": pin})
+    lab.up()
+    lab.python(0, ATTEMPTS % 12)
+    lab.edit(apps={"etl": {"job": "ls web.py", "working_dir": "code"}})
+
+    lab.up()
+    time.sleep(15)
+
+    assert json.loads(lab.python(0, ATTEMPTS % 0).splitlines()[-1]) == [list(range(4, 14)), 1]
